@@ -1,0 +1,23 @@
+//! Mapping files into memory, so that bytes that are never needed are never read.
+
+use std::{fs::File, io, path::Path};
+
+use bytes::Bytes;
+
+use crate::{Error, Result};
+
+/// The contents of the file at `path`. A pipe cannot be mapped, so it is read.
+pub(crate) fn map_file(path: &Path) -> Result<Bytes> {
+    let map = || -> io::Result<Bytes> {
+        if !path.metadata()?.is_file() {
+            return std::fs::read(path).map(Bytes::from);
+        }
+        let file = File::open(path)?;
+        // SAFETY: the mapping is only read. As with any mapped file, another process must not
+        // change it meanwhile; tilewright itself replaces files by renaming, which is safe.
+        #[allow(unsafe_code)]
+        let mapping = unsafe { memmap2::Mmap::map(&file)? };
+        Ok(Bytes::from_owner(mapping))
+    };
+    map().map_err(|error| Error::Io(format!("cannot read {}: {error}", path.display())))
+}

@@ -1,0 +1,196 @@
+//! Building a graph, one checked op at a time.
+
+use std::{collections::HashSet, panic::Location, sync::Arc};
+
+use compact_str::{CompactString, format_compact};
+use smallvec::SmallVec;
+
+use super::{
+    Graph, Hints, MAX_OPS, Origin, OriginId, Placement, Port, Provenance, Source, TensorId,
+    TensorLocation, Weight, WeightData,
+};
+use crate::ops::Operator;
+use crate::tensor::{HostTensor, TensorType};
+use crate::{Error, Result};
+
+/// Builds a [`Graph`]. Every op is type-checked as it is added, and remembers its caller.
+#[derive(Debug, Default)]
+pub struct Builder {
+    pub(crate) graph: Graph,
+    /// The pins and hints that new ops get.
+    pub(crate) pins: Placement,
+    pub(crate) hints: Hints,
+    /// An importer sets this, so that all the ops of one node share an origin.
+    pub(crate) origin: Option<OriginId>,
+    path: CompactString,
+}
+
+impl Builder {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an input that each run supplies under `name`.
+    pub fn input(&mut self, name: &str, ty: TensorType) -> Result<TensorId> {
+        let tensor = self.source(name, ty, Source::Input)?;
+        self.graph.inputs.push(Port { name: name.into(), tensor });
+        Ok(tensor)
+    }
+
+    /// Adds a weight with its first value.
+    pub fn weight(&mut self, name: &str, value: &HostTensor) -> Result<TensorId> {
+        self.stored(
+            value.ty().clone(),
+            Weight { name: name.into(), data: value.into(), is_constant: false },
+        )
+    }
+
+    /// Adds a weight by type alone. Its value is bound when the program is loaded.
+    pub fn declare_weight(&mut self, name: &str, ty: TensorType) -> Result<TensorId> {
+        self.stored(
+            ty,
+            Weight { name: name.into(), data: WeightData::Declared, is_constant: false },
+        )
+    }
+
+    /// Adds a value that never changes, and so may be folded.
+    pub fn constant(&mut self, value: &HostTensor) -> Result<TensorId> {
+        self.stored(
+            value.ty().clone(),
+            Weight { name: "".into(), data: value.into(), is_constant: true },
+        )
+    }
+
+    /// Adds an op with one output.
+    #[track_caller]
+    pub fn op(&mut self, operator: impl Operator, inputs: &[TensorId]) -> Result<TensorId> {
+        match self.multi_op(Arc::new(operator), inputs)? {
+            &[output] => Ok(output),
+            outputs => {
+                Err(Error::Model(format!("the op has {} outputs; use `multi_op`", outputs.len())))
+            }
+        }
+    }
+
+    /// Adds an op with any number of outputs.
+    #[track_caller]
+    pub fn multi_op(
+        &mut self,
+        operator: Arc<dyn Operator>,
+        inputs: &[TensorId],
+    ) -> Result<&[TensorId]> {
+        let caller = Location::caller();
+        let graph = &mut self.graph;
+        if graph.ops.len() >= MAX_OPS {
+            return Err(Error::Limit(format!("a graph may have at most {MAX_OPS} ops")));
+        }
+        if !inputs.iter().all(|&tensor| graph.tensors.is_valid(tensor)) {
+            return Err(Error::Model(format!("an operand at {caller} is from another graph")));
+        }
+        let types: SmallVec<[_; 4]> = inputs.iter().map(|&tensor| graph.type_of(tensor)).collect();
+        // An importer adds the place itself, in its own terms.
+        let fail = |kind: fn(String) -> Error, cause: String| match self.origin {
+            Some(_) => kind(format!("{}: {cause}", operator.kind())),
+            None => kind(format!("{} built at {caller}: {cause}", operator.kind())),
+        };
+        let outputs = operator.infer(&types).map_err(|cause| fail(Error::Model, cause))?;
+        drop(types);
+        for ty in &outputs {
+            ty.check_limits().map_err(|cause| fail(Error::Limit, cause))?;
+        }
+        let origin = self.origin.unwrap_or_else(|| {
+            graph
+                .origins
+                .push(Origin { name: self.path.clone(), provenance: Provenance::Builder(caller) })
+        });
+        let id = graph.add_op(operator, inputs, outputs, origin);
+        graph.order.push(id);
+        let op = &mut graph.ops[id];
+        (op.pinned, op.hints) = (self.pins, self.hints);
+        Ok(&op.outputs)
+    }
+
+    /// Makes `tensor` an output that each run gives under `name`.
+    pub fn output(&mut self, name: &str, tensor: TensorId) {
+        if self.graph[tensor].name.is_empty() {
+            self.set_name(tensor, name);
+        }
+        self.graph.outputs.push(Port { name: name.into(), tensor });
+    }
+
+    /// Pins the ops that `build` adds. Scopes nest, and the inner one wins where both speak.
+    pub fn on<T>(&mut self, placement: Placement, build: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.pins;
+        self.pins = placement.or(outer);
+        let result = build(self);
+        self.pins = outer;
+        result
+    }
+
+    /// Names the ops that `build` adds. Scopes nest into a path such as `encoder/layer0`.
+    pub fn named<T>(&mut self, name: &str, build: impl FnOnce(&mut Self) -> T) -> T {
+        let path = if self.path.is_empty() {
+            name.into()
+        } else {
+            format_compact!("{}/{name}", self.path)
+        };
+        let outer = std::mem::replace(&mut self.path, path);
+        let result = build(self);
+        self.path = outer;
+        result
+    }
+
+    /// Gives `hints` to the ops that `build` adds.
+    pub fn hinted<T>(&mut self, hints: Hints, build: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.hints, hints);
+        let result = build(self);
+        self.hints = outer;
+        result
+    }
+
+    /// Names a tensor, for messages and output forms.
+    pub fn set_name(&mut self, tensor: TensorId, name: &str) {
+        self.graph.tensors[tensor].name = name.into();
+    }
+
+    /// Says where a tensor is kept between uses.
+    pub fn set_location(&mut self, tensor: TensorId, location: TensorLocation) {
+        self.graph.tensors[tensor].location = Some(location);
+    }
+
+    /// A tensor's type.
+    pub fn type_of(&self, tensor: TensorId) -> &TensorType {
+        self.graph.type_of(tensor)
+    }
+
+    /// The graph. Its inputs, its outputs and its weights must each have distinct names.
+    pub fn finish(self) -> Result<Graph> {
+        let graph = self.graph;
+        require_distinct("inputs", graph.inputs.iter().map(|port| port.name.as_str()))?;
+        require_distinct("outputs", graph.outputs.iter().map(|port| port.name.as_str()))?;
+        let weights = graph.weights.values().filter(|weight| !weight.is_constant);
+        require_distinct("weights", weights.map(|weight| weight.name.as_str()))?;
+        Ok(graph)
+    }
+
+    pub(crate) fn stored(&mut self, ty: TensorType, weight: Weight) -> Result<TensorId> {
+        let tensor =
+            self.source(&weight.name, ty, Source::Weight(self.graph.weights.next_key()))?;
+        self.graph.weights.push(weight);
+        Ok(tensor)
+    }
+
+    fn source(&mut self, name: &str, ty: TensorType, source: Source) -> Result<TensorId> {
+        ty.check_limits().map_err(|cause| Error::Limit(format!("tensor {name:?}: {cause}")))?;
+        Ok(self.graph.add_tensor(name.into(), ty, source))
+    }
+}
+
+fn require_distinct<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
+    let mut seen = HashSet::new();
+    match names.find(|name| !seen.insert(*name)) {
+        Some(name) => Err(Error::Model(format!("two {what} are named {name:?}; rename one"))),
+        None => Ok(()),
+    }
+}

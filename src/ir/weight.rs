@@ -1,0 +1,104 @@
+//! Weights and constants, and where their bytes are.
+
+use std::{fmt, path::PathBuf, sync::Arc, sync::OnceLock};
+
+use bytes::Bytes;
+use compact_str::CompactString;
+
+use crate::id::id;
+use crate::tensor::{HostTensor, TensorType};
+use crate::{Error, Result};
+
+id!(
+    /// Names a [`Weight`] within its graph.
+    pub WeightId, "weight"
+);
+
+/// A value that stays on the device between runs. Several tensors may each hold a copy of it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Weight {
+    /// The name by which a session reads and writes it. A constant's may be empty.
+    pub name: CompactString,
+    /// Where its first value comes from.
+    pub data: WeightData,
+    /// A constant may be folded, so a session cannot write it.
+    pub is_constant: bool,
+}
+
+/// Where a weight's first value comes from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum WeightData {
+    /// Only its type is known; it is bound when the program is loaded.
+    Declared,
+    /// Little-endian bytes, which need not be aligned.
+    Inline(Bytes),
+    /// Little-endian bytes in a file, which is not opened until they are needed.
+    File {
+        /// The file.
+        file: Arc<DataFile>,
+        /// Where in it the weight starts.
+        offset: u64,
+    },
+}
+
+/// A file of weight data that is opened once, on first use.
+pub struct DataFile {
+    path: PathBuf,
+    open: Box<dyn Fn() -> Result<Bytes> + Send + Sync>,
+    contents: OnceLock<Bytes>,
+}
+
+impl DataFile {
+    /// A file that the text form refers to as `path`, and whose contents `open` gives.
+    pub fn new(path: PathBuf, open: impl Fn() -> Result<Bytes> + Send + Sync + 'static) -> Self {
+        Self { path, open: Box::new(open), contents: OnceLock::new() }
+    }
+
+    /// The path that the text form refers to.
+    pub fn path(&self) -> &std::path::Path {
+        &self.path
+    }
+
+    fn contents(&self) -> Result<&Bytes> {
+        if let Some(contents) = self.contents.get() {
+            return Ok(contents);
+        }
+        let contents = (self.open)()?;
+        Ok(self.contents.get_or_init(|| contents))
+    }
+}
+
+impl fmt::Debug for DataFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.fmt(f)
+    }
+}
+
+impl From<&HostTensor> for WeightData {
+    fn from(tensor: &HostTensor) -> Self {
+        Self::Inline(Bytes::copy_from_slice(tensor.bytes()))
+    }
+}
+
+impl Weight {
+    /// Reads the first value, as a tensor of type `ty`.
+    pub(crate) fn read(&self, ty: &TensorType) -> Result<HostTensor> {
+        let fail =
+            |cause: &dyn fmt::Display| Error::Data(format!("weight {:?}: {cause}", self.name));
+        let bytes = match &self.data {
+            WeightData::Declared => return Err(fail(&"it has no data; bind it when loading")),
+            WeightData::Inline(bytes) => bytes.as_ref(),
+            WeightData::File { file, offset } => {
+                let contents = file.contents().map_err(|error| fail(&error))?;
+                let end = offset.saturating_add(ty.bytes());
+                contents.get(*offset as usize..end as usize).ok_or_else(|| {
+                    let (path, length) = (file.path.display(), contents.len());
+                    fail(&format!("it ends at byte {end}, but {path} has only {length}"))
+                })?
+            }
+        };
+        HostTensor::from_bytes(ty.clone(), bytes).map_err(|error| fail(&error))
+    }
+}

@@ -1,0 +1,13 @@
+//! Lowers a model graph onto several IPUs, down to the address of every byte.
+
+mod error;
+pub mod formats;
+mod id;
+pub mod ir;
+mod keyword;
+pub mod layout;
+pub mod ops;
+pub mod target;
+pub mod tensor;
+
+pub use error::{Error, Result};

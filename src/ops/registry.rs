@@ -1,0 +1,69 @@
+//! Making ops from their kind and attributes.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+
+use super::{Attributes, OpResult, Operator};
+use crate::{Error, Result};
+
+type Maker = Arc<dyn Fn(Attributes) -> OpResult<Arc<dyn Operator>> + Send + Sync>;
+
+/// The ops that the text form can name. The default holds the built-in ones.
+#[derive(Clone)]
+pub struct Registry {
+    makers: IndexMap<String, Maker>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        let mut registry = Self { makers: IndexMap::new() };
+        super::transfer::register(&mut registry);
+        super::view::register(&mut registry);
+        registry
+    }
+}
+
+impl Registry {
+    /// Adds an op whose attributes are its serialised fields. A kind may be registered only once.
+    pub fn register<T: Operator + DeserializeOwned>(&mut self, kind: &str) -> Result<()> {
+        if self.makers.contains_key(kind) {
+            return Err(Error::Model(format!("an op named {kind} is already registered")));
+        }
+        self.add::<T>(kind);
+        Ok(())
+    }
+
+    pub(super) fn add<T: Operator + DeserializeOwned>(&mut self, kind: &str) {
+        let maker = |attributes: Attributes| -> OpResult<Arc<dyn Operator>> {
+            // A unit struct deserialises from null, and a struct of defaults from an empty map.
+            let unit = attributes.is_empty().then(|| T::deserialize(serde_json::Value::Null).ok());
+            match unit.flatten() {
+                Some(operator) => Ok(Arc::new(operator)),
+                None => match T::deserialize(attributes) {
+                    Ok(operator) => Ok(Arc::new(operator)),
+                    Err(error) => Err(error.to_string()),
+                },
+            }
+        };
+        self.makers.insert(kind.to_owned(), Arc::new(maker));
+    }
+
+    /// Adds an op that has no attributes, under its own kind.
+    pub(super) fn add_plain(&mut self, operator: impl Operator) {
+        let operator: Arc<dyn Operator> = Arc::new(operator);
+        let kind = operator.kind().to_owned();
+        let maker = move |attributes: Attributes| match attributes.keys().next() {
+            None => Ok(operator.clone()),
+            Some(key) => Err(format!("it has no attribute `{key}`")),
+        };
+        self.makers.insert(kind, Arc::new(maker));
+    }
+
+    /// Makes the op of `kind` with `attributes`.
+    pub(crate) fn make(&self, kind: &str, attributes: Attributes) -> OpResult<Arc<dyn Operator>> {
+        let maker = self.makers.get(kind).ok_or_else(|| format!("there is no op named {kind}"))?;
+        maker(attributes).map_err(|cause| format!("{kind}: {cause}"))
+    }
+}

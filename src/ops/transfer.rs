@@ -1,0 +1,61 @@
+//! Ops that move data unchanged. Passes insert them; as values, each is the identity.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Access, Attributes, OpResult, Operator, Registry, Signature, Types, attributes_of};
+use crate::target::Work;
+use crate::tensor::{HostTensor, TensorType};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.add_plain(HostLoad);
+    registry.add_plain(HostStore);
+    registry.add_plain(IpuCopy);
+}
+
+/// Brings a graph input from the host to the tiles.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostLoad;
+
+/// Sends a graph output from the tiles to the host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostStore;
+
+/// Brings each input from the IPU that holds it to this op's IPU, as the output of the same index.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IpuCopy;
+
+macro_rules! transfer_operator {
+    ($name:ident, at most $most:expr, $work:expr) => {
+        impl Operator for $name {
+            fn kind(&self) -> &str {
+                stringify!($name)
+            }
+
+            fn attributes(&self) -> Attributes {
+                attributes_of(self)
+            }
+
+            fn infer(&self, inputs: &[&TensorType]) -> OpResult<Types> {
+                if !(1..=$most).contains(&inputs.len()) {
+                    return Err(format!("it cannot take {} operands", inputs.len()));
+                }
+                Ok(inputs.iter().map(|&ty| ty.clone()).collect())
+            }
+
+            fn access(&self) -> Access {
+                Access::Transfer
+            }
+
+            fn work(&self, signature: &Signature<'_>) -> Work {
+                $work(signature.output_bytes())
+            }
+
+            fn run(&self, inputs: &[HostTensor], _: &[&TensorType]) -> OpResult<Vec<HostTensor>> {
+                Ok(inputs.to_vec())
+            }
+        }
+    };
+}
+transfer_operator!(HostLoad, at most 1, Work::Host);
+transfer_operator!(HostStore, at most 1, Work::Host);
+transfer_operator!(IpuCopy, at most usize::MAX, Work::Link);

@@ -1,0 +1,102 @@
+//! Dense row-major tensors in host memory.
+
+use std::{fmt, sync::Arc};
+
+use super::{DType, Element, TensorType};
+use crate::{Error, Result};
+
+/// A dense row-major tensor in host memory. Clones share their elements until one is written.
+#[derive(Clone, PartialEq, Eq)]
+pub struct HostTensor {
+    ty: TensorType,
+    /// Whole words, so that the bytes are aligned for every element type.
+    words: Arc<Vec<u64>>,
+}
+
+impl HostTensor {
+    /// A tensor of zeros.
+    pub fn zeros(ty: TensorType) -> Self {
+        let words = Arc::new(vec![0; (ty.bytes() as usize).div_ceil(8)]);
+        Self { ty, words }
+    }
+
+    /// A tensor of the given shape that holds `values`.
+    pub fn new<T: Element>(shape: impl AsRef<[usize]>, values: &[T]) -> Result<Self> {
+        Self::from_bytes(TensorType::new(T::DTYPE, shape), bytemuck::cast_slice(values))
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        let mut tensor = Self::zeros(TensorType::new(T::DTYPE, []));
+        tensor.values_mut()[0] = value;
+        tensor
+    }
+
+    /// Copies little-endian `bytes`, which need not be aligned. Any non-zero `Bool` becomes 1.
+    pub fn from_bytes(ty: TensorType, bytes: &[u8]) -> Result<Self> {
+        ty.check_limits().map_err(Error::Limit)?;
+        if ty.bytes() != bytes.len() as u64 {
+            let (needed, given) = (ty.bytes(), bytes.len());
+            return Err(Error::Data(format!("{ty} takes {needed} bytes, but {given} were given")));
+        }
+        let mut tensor = Self::zeros(ty);
+        tensor.bytes_mut().copy_from_slice(bytes);
+        if tensor.ty.dtype == DType::Bool {
+            tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(tensor)
+    }
+
+    /// The element type and shape.
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    /// The elements' bytes.
+    pub fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.ty.bytes() as usize]
+    }
+
+    /// The elements' bytes, for writing.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let words: &mut Vec<u64> = Arc::make_mut(&mut self.words);
+        &mut bytemuck::cast_slice_mut(words)[..self.ty.bytes() as usize]
+    }
+
+    /// The elements.
+    ///
+    /// # Panics
+    /// If `T` is not the tensor's element type.
+    pub fn values<T: Element>(&self) -> &[T] {
+        self.assert_holds::<T>();
+        bytemuck::cast_slice(self.bytes())
+    }
+
+    /// The elements, for writing.
+    ///
+    /// # Panics
+    /// If `T` is not the tensor's element type.
+    pub fn values_mut<T: Element>(&mut self) -> &mut [T] {
+        self.assert_holds::<T>();
+        bytemuck::cast_slice_mut(self.bytes_mut())
+    }
+
+    /// The same elements under a shape with as many of them.
+    pub(crate) fn reshaped(mut self, shape: &[usize]) -> Self {
+        debug_assert_eq!(shape.iter().product::<usize>(), self.ty.elements());
+        self.ty.shape = shape.into();
+        self
+    }
+
+    fn assert_holds<T: Element>(&self) {
+        let stored = if self.ty.dtype == DType::Bool { DType::U8 } else { self.ty.dtype };
+        assert_eq!(T::DTYPE, stored, "the tensor is {}", self.ty);
+    }
+}
+
+impl fmt::Debug for HostTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bytes = self.bytes();
+        write!(f, "{} {:02x?}", self.ty, &bytes[..bytes.len().min(64)])
+    }
+}

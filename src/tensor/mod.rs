@@ -1,0 +1,11 @@
+//! Element types, shapes and tensors in host memory. Nothing here knows of ops or devices.
+
+mod dtype;
+mod host;
+mod shape;
+pub(crate) mod strided;
+
+pub use dtype::{DType, Element};
+pub use host::HostTensor;
+pub use shape::{MAX_RANK, MAX_TENSOR_BYTES, Shape, Span, TensorType};
+pub(crate) use shape::{broadcast_shapes, row_major_strides};
