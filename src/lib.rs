@@ -7,6 +7,7 @@ pub mod ir;
 mod keyword;
 pub mod layout;
 pub mod ops;
+pub mod runtime;
 pub mod target;
 pub mod tensor;
 

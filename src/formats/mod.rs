@@ -2,3 +2,12 @@
 
 #[cfg(feature = "files")]
 mod mapped;
+#[cfg(feature = "files")]
+mod npz;
+#[cfg(feature = "files")]
+mod target_file;
+
+#[cfg(feature = "files")]
+pub use npz::{read_npz, write_npz};
+#[cfg(feature = "files")]
+pub use target_file::read_target;

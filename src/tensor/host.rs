@@ -5,6 +5,9 @@ use std::{fmt, sync::Arc};
 use super::{DType, Element, TensorType};
 use crate::{Error, Result};
 
+/// Tensors by name: what a run takes and gives.
+pub type Arrays = indexmap::IndexMap<String, HostTensor>;
+
 /// A dense row-major tensor in host memory. Clones share their elements until one is written.
 #[derive(Clone, PartialEq, Eq)]
 pub struct HostTensor {

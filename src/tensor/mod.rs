@@ -6,6 +6,6 @@ mod shape;
 pub(crate) mod strided;
 
 pub use dtype::{DType, Element};
-pub use host::HostTensor;
+pub use host::{Arrays, HostTensor};
 pub use shape::{MAX_RANK, MAX_TENSOR_BYTES, Shape, Span, TensorType};
 pub(crate) use shape::{broadcast_shapes, row_major_strides};
