@@ -6,6 +6,7 @@ mod mapped;
 mod npz;
 #[cfg(feature = "files")]
 mod target_file;
+pub mod text;
 
 #[cfg(feature = "files")]
 pub use npz::{read_npz, write_npz};

@@ -7,6 +7,9 @@ mod location;
 mod names;
 mod origin;
 mod placement;
+mod print;
+mod spelling;
+mod verify;
 mod weight;
 
 pub use builder::Builder;
@@ -16,4 +19,6 @@ pub use location::{ReplicatedTensorSharding, TensorLocation, TensorStorage};
 pub(crate) use names::Names;
 pub use origin::{Origin, OriginId, Provenance};
 pub use placement::Placement;
+pub(crate) use print::TEXT_VERSION;
+pub(crate) use spelling::tensor_name;
 pub use weight::{DataFile, Weight, WeightData, WeightId};

@@ -1,0 +1,38 @@
+//! The text IR: a graph with one op to a line. [`Graph`]'s `Display` prints it, and this module
+//! parses it. `docs/text-ir.md` has the grammar.
+//!
+//! ```
+//! let text = "tilewright 1
+//! input %x: f32[2, 3]
+//! %y = Transpose(%x) {permutation=[1, 0]} : f32[3, 2] pin(ipu=1)
+//! output %y
+//! ";
+//! assert_eq!(tilewright::formats::text::parse(text)?.to_string(), text);
+//! # Ok::<(), tilewright::Error>(())
+//! ```
+
+mod clauses;
+mod files;
+mod lexer;
+mod literals;
+mod parser;
+
+use std::path::Path;
+
+#[cfg(feature = "files")]
+pub use files::{open, print_for};
+
+use crate::Result;
+use crate::ir::Graph;
+use crate::ops::Registry;
+
+/// Parses and verifies a graph of built-in ops. File references are relative to the current folder.
+pub fn parse(text: &str) -> Result<Graph> {
+    parse_with(text, &Registry::default(), Path::new(""))
+}
+
+/// Parses and verifies a graph of the ops in `registry`. File references are relative to `folder`,
+/// and no file is opened until its data is needed.
+pub fn parse_with(text: &str, registry: &Registry, folder: &Path) -> Result<Graph> {
+    parser::Parser::new(text, registry, folder)?.parse()
+}
