@@ -1,6 +1,7 @@
 //! The graph that passes work on, and the Builder that makes it.
 
 mod builder;
+mod builder_ops;
 mod evaluate;
 mod graph;
 mod location;

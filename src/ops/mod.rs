@@ -1,12 +1,34 @@
 //! The core op set, one file per family. Passes ask an op for its [`Access`] pattern and never
 //! match on compute ops' kinds; a frontend's own op implements the same [`Operator`] trait.
 
+mod binary;
+mod conv;
+mod gather;
+mod kernel;
+mod matmul;
+mod norm;
+mod opaque;
 mod operator;
+mod pool;
+mod reduce;
 mod registry;
 mod transfer;
+mod unary;
 mod view;
+mod window;
 
+pub use binary::{Binary, Select};
+pub use conv::{Conv, ConvTranspose};
+pub use gather::{Gather, GatherElements, GatherNd};
+pub(crate) use kernel::cast;
+pub use matmul::MatMul;
+pub use norm::{Norm, Softmax};
+pub use opaque::Opaque;
 pub use operator::{Access, Attributes, OpResult, Operator, Signature, Types, attributes_of};
+pub use pool::{Pool, Pooling};
+pub use reduce::{ArgReduce, Reduce, Reduction};
 pub use registry::Registry;
 pub use transfer::{HostLoad, HostStore, IpuCopy};
+pub use unary::{Cast, Unary};
 pub use view::{Broadcast, Concat, Reshape, Slice, Transpose};
+pub use window::Window;

@@ -21,6 +21,20 @@ impl Default for Registry {
         let mut registry = Self { makers: IndexMap::new() };
         super::transfer::register(&mut registry);
         super::view::register(&mut registry);
+        super::unary::register(&mut registry);
+        super::binary::register(&mut registry);
+        registry.add_plain(super::MatMul);
+        registry.add::<super::Conv>("Conv");
+        registry.add::<super::ConvTranspose>("ConvTranspose");
+        registry.add::<super::Pool>("Pool");
+        registry.add::<super::Gather>("Gather");
+        registry.add::<super::GatherElements>("GatherElements");
+        registry.add::<super::GatherNd>("GatherNd");
+        registry.add::<super::Reduce>("Reduce");
+        registry.add::<super::ArgReduce>("ArgReduce");
+        registry.add::<super::Softmax>("Softmax");
+        registry.add::<super::Norm>("Norm");
+        registry.add::<super::Opaque>("Opaque");
         registry
     }
 }

@@ -1,0 +1,135 @@
+//! Batched matrix products.
+
+use ndarray::{ArrayView2, ArrayViewMut2, linalg::general_mat_mul};
+use smallvec::smallvec;
+
+use super::kernel::{advance, finish, require_same_dtype, widen};
+use super::operator::exactly;
+use super::{Access, OpResult, Operator, Signature, Types};
+use crate::layout::{Problem, Role, RoleAxes};
+use crate::tensor::{DType, Element, HostTensor, Shape, TensorType, broadcast_shapes};
+
+/// `[.., rows, depth] x [.., depth, cols]`, where the leading axes broadcast.
+#[derive(Clone, Debug)]
+pub struct MatMul;
+
+/// A shape's batch axes and its two matrix axes.
+fn split(shape: &[usize]) -> (&[usize], [usize; 2]) {
+    shape.split_last_chunk().map_or((shape, [1, 1]), |(batch, &matrix)| (batch, matrix))
+}
+
+impl Operator for MatMul {
+    fn kind(&self) -> &str {
+        "MatMul"
+    }
+
+    fn infer(&self, inputs: &[&TensorType]) -> OpResult<Types> {
+        let [left, right] = exactly(inputs)?;
+        require_same_dtype(left, right)?;
+        let (left_batch, [rows, depth]) = split(&left.shape);
+        let (right_batch, [right_depth, cols]) = split(&right.shape);
+        let are_matrices = left.rank() >= 2 && right.rank() >= 2 && left.dtype != DType::Bool;
+        let mut shape = broadcast_shapes(left_batch, right_batch)
+            .filter(|_| are_matrices && depth == right_depth)
+            .ok_or_else(|| format!("{left} cannot be multiplied by {right}"))?;
+        shape.extend([rows, cols]);
+        Ok(smallvec![TensorType { dtype: left.dtype, shape }])
+    }
+
+    fn access(&self) -> Access {
+        Access::Creator
+    }
+
+    fn problem(&self, signature: &Signature<'_>) -> Option<Problem> {
+        let (left_batch, [rows, depth]) = split(&signature.inputs[0].shape);
+        let (right_batch, [_, cols]) = split(&signature.inputs[1].shape);
+        let (batch, _) = split(&signature.outputs[0].shape);
+        let [mut left, mut right, mut output]: [RoleAxes; 3] = Default::default();
+        for (axis, &extent) in batch.iter().enumerate().filter(|(_, extent)| **extent != 1) {
+            let has = |own: &[usize]| own.iter().nth_back(batch.len() - 1 - axis) == Some(&extent);
+            let role = match (has(left_batch), has(right_batch)) {
+                (true, true) => Role::Batch,
+                (true, false) => Role::Rows,
+                (false, _) => Role::Cols,
+            };
+            left.extend(has(left_batch).then_some((extent, role)));
+            right.extend(has(right_batch).then_some((extent, role)));
+            output.push((extent, role));
+        }
+        left.extend([(rows, Role::Rows), (depth, Role::Depth)]);
+        right.extend([(depth, Role::Depth), (cols, Role::Cols)]);
+        output.extend([(rows, Role::Rows), (cols, Role::Cols)]);
+        Some(Problem::Product { dtype: signature.inputs[0].dtype, left, right, output })
+    }
+
+    fn run(&self, inputs: &[HostTensor], outputs: &[&TensorType]) -> OpResult<Vec<HostTensor>> {
+        let (left, right, shape) = (widen(&inputs[0]), widen(&inputs[1]), &outputs[0].shape);
+        let result = match left.ty().dtype {
+            DType::F32 => batched(&left, &right, shape, multiply),
+            _ => batched(&left, &right, shape, multiply_integers),
+        };
+        finish(&result, outputs[0])
+    }
+}
+
+fn batched<T: Element>(
+    left: &HostTensor,
+    right: &HostTensor,
+    shape: &[usize],
+    multiply: fn([usize; 3], &[T], &[T], &mut [T]),
+) -> HostTensor {
+    let mut output = HostTensor::zeros(TensorType::new(T::DTYPE, shape));
+    let (left_batch, [rows, depth]) = split(&left.ty().shape);
+    let (right_batch, [_, cols]) = split(&right.ty().shape);
+    if shape.contains(&0) || depth == 0 {
+        return output;
+    }
+    if right.ty().elements() == depth * cols {
+        let sizes = [left.ty().elements() / depth, depth, cols];
+        multiply(sizes, left.values(), right.values(), output.values_mut());
+        return output;
+    }
+    let (batch, _) = split(shape);
+    let mut index: Shape = smallvec![0; batch.len()];
+    for matrix in output.values_mut().chunks_exact_mut(rows * cols) {
+        let position = |own: &[usize]| {
+            let axes = own.iter().zip(&index[index.len() - own.len()..]);
+            axes.fold(0, |position, (extent, at)| position * extent + at % extent)
+        };
+        let a = &left.values()[position(left_batch) * rows * depth..][..rows * depth];
+        let b = &right.values()[position(right_batch) * depth * cols..][..depth * cols];
+        multiply([rows, depth, cols], a, b, matrix);
+        advance(&mut index, batch);
+    }
+    output
+}
+
+/// Writes the product of two dense matrices. An element's order of summation depends on `depth`
+/// alone, so splitting a product by rows or columns changes no bit.
+pub(super) fn multiply(
+    [rows, depth, cols]: [usize; 3],
+    left: &[f32],
+    right: &[f32],
+    output: &mut [f32],
+) {
+    const SIZED: &str = "the type rule has checked the matrices' sizes";
+    let left = ArrayView2::from_shape((rows, depth), left).expect(SIZED);
+    let right = ArrayView2::from_shape((depth, cols), right).expect(SIZED);
+    let mut output = ArrayViewMut2::from_shape((rows, cols), output).expect(SIZED);
+    general_mat_mul(1.0, &left, &right, 0.0, &mut output);
+}
+
+fn multiply_integers(
+    [_, depth, cols]: [usize; 3],
+    left: &[i64],
+    right: &[i64],
+    output: &mut [i64],
+) {
+    for (sums, factors) in output.chunks_exact_mut(cols).zip(left.chunks_exact(depth)) {
+        for (&a, row) in factors.iter().zip(right.chunks_exact(cols)) {
+            sums.iter_mut()
+                .zip(row)
+                .for_each(|(sum, &b)| *sum = sum.wrapping_add(a.wrapping_mul(b)));
+        }
+    }
+}
