@@ -4,6 +4,8 @@
 mod mapped;
 #[cfg(feature = "files")]
 mod npz;
+#[cfg(feature = "onnx")]
+pub mod onnx;
 #[cfg(feature = "files")]
 mod target_file;
 pub mod text;

@@ -1,0 +1,44 @@
+//! Matrix products and look-ups.
+
+use std::sync::Arc;
+
+use super::Rules;
+use crate::Result;
+use crate::formats::onnx::bail;
+use crate::formats::onnx::node::Node;
+use crate::ir::TensorId;
+use crate::ops::{Gather, GatherElements, GatherNd, MatMul, Operator};
+
+pub(super) fn register(rules: &mut Rules) {
+    let matmul: Arc<dyn Operator> = Arc::new(MatMul);
+    rules.one("MatMul", 2, move |node| match (node.input(0)?, node.input(1)?) {
+        (a, b) if node.rank(a) == 1 || node.rank(b) == 1 => node.builder.matmul(a, b),
+        (a, b) => Ok(node.builder.multi_op(matmul.clone(), &[a, b])?[0]),
+    });
+    rules.one("Gemm", 3, gemm);
+    rules.one("Gather", 2, |node| {
+        node.builder.op(Gather { axis: node.axis(node.input(0)?, 0)? }, &node.inputs()?)
+    });
+    rules.one("GatherElements", 2, |node| {
+        node.builder.op(GatherElements { axis: node.axis(node.input(0)?, 0)? }, &node.inputs()?)
+    });
+    rules.one("GatherND", 2, |node| {
+        let batch_axes = node.proto.count("batch_dims")?.unwrap_or(0);
+        node.builder.op(GatherNd { batch_axes }, &node.inputs()?)
+    });
+}
+
+fn gemm(node: &mut Node) -> Result<TensorId> {
+    let mut matrix = |index: usize, transposed: &str| match node.input(index)? {
+        x if node.rank(x) != 2 => bail!("it takes matrices, not {}", node.builder.type_of(x)),
+        x if node.proto.flag(transposed, false)? => node.builder.transpose(x, &[1, 0]),
+        x => Ok(x),
+    };
+    let (a, b) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    let product = node.builder.matmul(a, b)?;
+    let product = node.scaled(product, node.proto.float("alpha")?.unwrap_or(1.0))?;
+    let beta = node.proto.float("beta")?.unwrap_or(1.0);
+    let Some(bias) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
+    let bias = node.scaled(bias, beta)?;
+    node.add_onto(product, bias)
+}

@@ -1,0 +1,104 @@
+//! The rules that map ONNX's ops, in each opset's form, onto the core ops.
+
+mod attention;
+mod constants;
+mod elementwise;
+mod linear;
+mod statistics;
+mod views;
+mod windows;
+
+use std::{collections::HashMap, sync::Arc};
+
+use foldhash::fast::RandomState;
+use smallvec::{SmallVec, smallvec};
+
+use super::is_standard;
+use super::node::Node;
+use super::proto::NodeProto;
+use crate::Result;
+use crate::ir::TensorId;
+use crate::ops::{Opaque, Operator};
+
+type Outputs = SmallVec<[TensorId; 4]>;
+type Convert = dyn Fn(&mut Node) -> Result<Outputs>;
+
+/// No limit on the number of inputs.
+const ANY: usize = usize::MAX;
+
+/// How to convert one type of node.
+pub(super) struct Rule {
+    pub most_inputs: usize,
+    pub convert: Box<Convert>,
+}
+
+/// The rule for each supported type of node.
+pub(super) struct Rules {
+    standard: HashMap<&'static [u8], Rule, RandomState>,
+    opaque: Rule,
+}
+
+impl Rules {
+    /// A model that imports no standard opset may hold only `Opaque` nodes.
+    pub(super) fn new(has_standard_opset: bool) -> Self {
+        let opaque = Rule { most_inputs: ANY, convert: Box::new(opaque) };
+        let mut rules = Self { standard: HashMap::default(), opaque };
+        if has_standard_opset {
+            rules.many("Attention", 7, attention::convert);
+            constants::register(&mut rules);
+            elementwise::register(&mut rules);
+            linear::register(&mut rules);
+            statistics::register(&mut rules);
+            views::register(&mut rules);
+            windows::register(&mut rules);
+        }
+        rules
+    }
+
+    pub(super) fn find(&self, node: &NodeProto) -> Option<&Rule> {
+        if is_standard(&node.domain) {
+            return self.standard.get(&node.op_type[..]);
+        }
+        (node.domain == "tilewright" && node.op_type == "Opaque").then_some(&self.opaque)
+    }
+
+    /// Adds an op with any number of outputs.
+    fn many(
+        &mut self,
+        name: &'static str,
+        most_inputs: usize,
+        convert: impl Fn(&mut Node) -> Result<Outputs> + 'static,
+    ) {
+        self.standard.insert(name.as_bytes(), Rule { most_inputs, convert: Box::new(convert) });
+    }
+
+    /// Adds an op with one output.
+    fn one(
+        &mut self,
+        name: &'static str,
+        most_inputs: usize,
+        convert: impl Fn(&mut Node) -> Result<TensorId> + 'static,
+    ) {
+        self.many(name, most_inputs, move |node| Ok(smallvec![convert(node)?]));
+    }
+
+    /// Adds an op that is exactly a core op, which all its nodes then share.
+    fn same(&mut self, name: &'static str, operator: impl Operator) {
+        let operator: Arc<dyn Operator> = Arc::new(operator);
+        self.many(name, ANY, move |node| {
+            Ok(node.builder.multi_op(operator.clone(), &node.inputs()?)?.into())
+        });
+    }
+}
+
+fn opaque(node: &mut Node) -> Result<Outputs> {
+    let outputs = node
+        .proto
+        .output
+        .iter()
+        .map(|name| node.context.declared_type(name))
+        .collect::<Result<_>>()?;
+    let operator = Opaque { outputs, cycles: node.proto.count("cycles")?.unwrap_or(0) };
+    let inputs: Outputs = node.operands.iter().flatten().copied().collect();
+    Ok(node.builder.multi_op(Arc::new(operator), &inputs)?.into())
+}
