@@ -76,7 +76,7 @@ fn batched<T: Element>(
     left: &HostTensor,
     right: &HostTensor,
     shape: &[usize],
-    multiply: fn([usize; 3], &[T], &[T], &mut [T]),
+    multiply: impl Fn([usize; 3], &[T], &[T], &mut [T]),
 ) -> HostTensor {
     let mut output = HostTensor::zeros(TensorType::new(T::DTYPE, shape));
     let (left_batch, [rows, depth]) = split(&left.ty().shape);

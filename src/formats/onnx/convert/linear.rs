@@ -8,6 +8,7 @@ use crate::formats::onnx::bail;
 use crate::formats::onnx::node::Node;
 use crate::ir::TensorId;
 use crate::ops::{Gather, GatherElements, GatherNd, MatMul, Operator};
+use crate::tensor::Shape;
 
 pub(super) fn register(rules: &mut Rules) {
     let matmul: Arc<dyn Operator> = Arc::new(MatMul);
@@ -29,16 +30,24 @@ pub(super) fn register(rules: &mut Rules) {
 }
 
 fn gemm(node: &mut Node) -> Result<TensorId> {
-    let mut matrix = |index: usize, transposed: &str| match node.input(index)? {
-        x if node.rank(x) != 2 => bail!("it takes matrices, not {}", node.builder.type_of(x)),
-        x if node.proto.flag(transposed, false)? => node.builder.transpose(x, &[1, 0]),
-        x => Ok(x),
-    };
-    let (a, b) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    let (a, b) = (operand(node, 0, "transA")?, operand(node, 1, "transB")?);
+    if node.rank(b) != 2 {
+        bail!("its input B must be a matrix, not {}", node.builder.type_of(b));
+    }
     let product = node.builder.matmul(a, b)?;
     let product = node.scaled(product, node.proto.float("alpha")?.unwrap_or(1.0))?;
     let beta = node.proto.float("beta")?.unwrap_or(1.0);
     let Some(bias) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
     let bias = node.scaled(bias, beta)?;
     node.add_onto(product, bias)
+}
+
+/// Input `index`, with its last two axes swapped if it has them and `transposed` is set.
+fn operand(node: &mut Node, index: usize, transposed: &str) -> Result<TensorId> {
+    let x = node.input(index)?;
+    let rank = node.rank(x);
+    if rank < 2 || !node.proto.flag(transposed, false)? {
+        return Ok(x);
+    }
+    node.builder.transpose(x, &(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Shape>())
 }
