@@ -128,6 +128,14 @@ impl Graph {
         &self.types[self.tensors[tensor].ty]
     }
 
+    /// The type of each of `ports`, by name.
+    pub(crate) fn port_types<'a>(
+        &self,
+        ports: &'a [Port],
+    ) -> indexmap::IndexMap<&'a str, TensorType> {
+        ports.iter().map(|port| (port.name.as_str(), self.type_of(port.tensor).clone())).collect()
+    }
+
     /// The op that makes a tensor.
     pub fn producer(&self, tensor: TensorId) -> Option<OpId> {
         match self.tensors[tensor].source {

@@ -2,6 +2,7 @@
 
 mod builder;
 mod builder_ops;
+mod edit;
 mod evaluate;
 mod graph;
 mod location;
@@ -14,6 +15,7 @@ mod verify;
 mod weight;
 
 pub use builder::Builder;
+pub(crate) use edit::Cause;
 pub(crate) use evaluate::Evaluator;
 pub use graph::{Graph, Hints, MAX_OPS, Op, OpId, Port, Source, Tensor, TensorId};
 pub use location::{ReplicatedTensorSharding, TensorLocation, TensorStorage};

@@ -30,5 +30,6 @@ pub use reduce::{ArgReduce, Reduce, Reduction};
 pub use registry::Registry;
 pub use transfer::{HostLoad, HostStore, IpuCopy};
 pub use unary::{Cast, Unary};
+pub(crate) use view::rearrange;
 pub use view::{Broadcast, Concat, Reshape, Slice, Transpose};
 pub use window::Window;

@@ -3,7 +3,9 @@
 mod buffer;
 mod reference;
 mod session;
+mod simulator;
 
 pub use buffer::{Buffer, MAX_BUFFER_BYTES};
 pub use reference::interpret;
-pub use session::{HostSession, Session};
+pub use session::{Executor, HostSession, Session};
+pub use simulator::{MAX_SIMULATED_BYTES, Simulator, Traffic};

@@ -1,19 +1,17 @@
 //! The reference interpreter: the graph's own values, with no tiles and no addresses.
 
-use std::collections::HashSet;
-
 use cranelift_entity::SecondaryMap;
+use indexmap::IndexMap;
 
 use super::buffer::check_size;
 use crate::error::report_all;
-use crate::ir::{Graph, OpId, Port, Source, TensorId};
+use crate::ir::{Graph, OpId, Source, TensorId};
 use crate::tensor::{Arrays, HostTensor, TensorType};
 use crate::{Error, Result};
 
 /// Runs `graph` op by op with the kernels that the simulator uses, and gives its outputs by name.
 pub fn interpret(graph: &Graph, inputs: &Arrays) -> Result<Arrays> {
-    let given = inputs.iter().map(|(name, array)| (name.as_str(), array.ty()));
-    check_ports(graph, "input", graph.inputs(), given)?;
+    check_ports("input", &graph.port_types(graph.inputs()), inputs)?;
     let mut values = Values::new(graph);
     for port in graph.inputs() {
         values.keep(port.tensor, inputs[port.name.as_str()].clone());
@@ -31,24 +29,20 @@ pub fn interpret(graph: &Graph, inputs: &Arrays) -> Result<Arrays> {
 
 /// Checks that `given` has each of `ports`, with its type, and nothing else. `what` is "input" or
 /// "output".
-pub(crate) fn check_ports<'a>(
-    graph: &Graph,
+pub(super) fn check_ports(
     what: &str,
-    ports: &[Port],
-    given: impl IntoIterator<Item = (&'a str, &'a TensorType)>,
+    ports: &IndexMap<&str, TensorType>,
+    given: &Arrays,
 ) -> Result<()> {
-    let given: indexmap::IndexMap<_, _> = given.into_iter().collect();
     let mut problems = Vec::new();
-    for Port { name, tensor } in ports {
-        let wanted = graph.type_of(*tensor);
-        match given.get(name.as_str()) {
+    for (&name, wanted) in ports {
+        match given.get(name).map(HostTensor::ty) {
             None => problems.push(format!("{what} {name:?} ({wanted}) is missing")),
-            Some(&ty) if ty == wanted => {}
+            Some(ty) if ty == wanted => {}
             Some(ty) => problems.push(format!("{what} {name:?} must be {wanted}, not {ty}")),
         }
     }
-    let known: HashSet<_> = ports.iter().map(|port| port.name.as_str()).collect();
-    let unknown = given.keys().filter(|name| !known.contains(*name));
+    let unknown = given.keys().filter(|name| !ports.contains_key(name.as_str()));
     problems.extend(unknown.map(|name| format!("the model has no {what} {name:?}")));
     report_all(Error::Data, problems)
 }

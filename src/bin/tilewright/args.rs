@@ -1,0 +1,127 @@
+//! The commands and their options.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use tilewright::formats::read_target;
+use tilewright::passes::{LayoutMode, Pass};
+use tilewright::target::{Device, DeviceType};
+use tilewright::{Error, Options, Result};
+
+/// Lowers a model onto several IPUs, says whether it fits and why, and simulates it.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Lower a model, and print a summary or the plan
+    Lower(LowerArgs),
+    /// Lower a model, and run it on the simulator
+    Run(RunArgs),
+}
+
+#[derive(Args)]
+pub struct LowerArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// What to write
+    #[arg(long, value_name = "FORM", default_value = "summary")]
+    pub emit: Emit,
+    /// Write to FILE instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Emit {
+    /// Each IPU's load, the copies, and whether it fits
+    Summary,
+    /// The lowered graph, as text that parses back
+    Ir,
+    /// Every variable and step, with addresses
+    Program,
+    /// The plan, for scripts
+    Json,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The input arrays, keyed by the model's input names
+    #[arg(long, value_name = "IN.npz")]
+    pub inputs: PathBuf,
+    /// Where to write the output arrays
+    #[arg(long, value_name = "OUT.npz")]
+    pub outputs: Option<PathBuf>,
+    /// Fail unless the outputs match these arrays
+    #[arg(long, value_name = "EXPECTED.npz")]
+    pub expect: Option<PathBuf>,
+    /// The largest difference that --expect accepts: absolute up to 1, relative above
+    #[arg(long, value_name = "X", default_value_t = 1e-3, requires = "expect")]
+    pub tolerance: f64,
+}
+
+#[derive(Args)]
+pub struct ModelArgs {
+    /// An ONNX file or a text IR file
+    pub model: PathBuf,
+    /// Cpu, IpuModel2, IpuModel21, Sim2, Sim21 or Hw
+    #[arg(long, value_name = "NAME", default_value = "IpuModel2")]
+    device: DeviceType,
+    /// At most N IPUs [default: what the pins use, or else the fewest that fit]
+    #[arg(long, value_name = "N")]
+    ipus: Option<u32>,
+    /// Use a smaller virtual device
+    #[arg(long, value_name = "N")]
+    tiles_per_ipu: Option<u32>,
+    /// Overrides for the device's figures
+    #[arg(long, value_name = "FILE.toml")]
+    target: Option<PathBuf>,
+    /// Bind a symbolic input dimension; repeatable
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = binding::<usize>)]
+    pub dims: Vec<(String, usize)>,
+    /// unwind, or linear: the baseline that maps every weight and input linearly
+    #[arg(long, value_name = "HOW", default_value = "unwind")]
+    layout: LayoutMode,
+    /// Verify the graph after every pass
+    #[arg(long)]
+    check: bool,
+    /// Print the IR to standard error after these passes
+    #[arg(long, value_name = "PASS", value_delimiter = ',')]
+    pub print_after: Vec<Pass>,
+    /// Print each pass's time to standard error
+    #[arg(long)]
+    pub time: bool,
+}
+
+fn binding<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
+    let parsed = text
+        .rsplit_once('=')
+        .and_then(|(name, value)| Some((name.to_owned(), value.trim().parse().ok()?)));
+    parsed.ok_or_else(|| "it must be a name, `=` and a whole number".to_owned())
+}
+
+impl ModelArgs {
+    pub fn options(&self) -> Result<Options> {
+        let mut device = Device::new(self.device, self.ipus, self.tiles_per_ipu)?;
+        if let Some(path) = &self.target {
+            let target = read_target(path, device.target())?;
+            if let Some(tiles) = self.tiles_per_ipu.filter(|&tiles| tiles != target.tiles_per_ipu) {
+                let (path, other) = (path.display(), target.tiles_per_ipu);
+                return Err(Error::Device(format!(
+                    "--tiles-per-ipu is {tiles}, but {path} says {other}; give one"
+                )));
+            }
+            device = device.with_target(target)?;
+        }
+        let mut options = Options::new(device);
+        options.layout = self.layout;
+        options.check |= self.check;
+        Ok(options)
+    }
+}

@@ -1,0 +1,90 @@
+//! Reading the model, and writing outputs so that a failure leaves no half-written file.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use tilewright::formats::onnx::{Dims, Model};
+use tilewright::formats::text;
+use tilewright::tensor::Arrays;
+use tilewright::{Error, Graph, Result};
+
+use crate::args::ModelArgs;
+
+pub fn read_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<Graph> {
+    if is_text(&args.model) {
+        return match args.dims.first() {
+            Some((name, _)) => Err(Error::Model(format!(
+                "text IR has no symbolic dimensions, so --dim {name} binds nothing"
+            ))),
+            None => text::open(&args.model),
+        };
+    }
+    let model = Model::open(&args.model)?;
+    let mut dims = Dims::new();
+    for (name, size) in &args.dims {
+        if let Some(other) = dims.insert(name.clone(), *size).filter(|other| other != size) {
+            return Err(Error::Model(format!("--dim binds {name} to both {other} and {size}")));
+        }
+    }
+    if let Some(inputs) = inputs {
+        model.bind_dims(inputs, 0, &mut dims)?;
+    }
+    model.import(&dims)
+}
+
+/// An ONNX file starts with a protobuf tag, which is a control character.
+fn is_text(path: &Path) -> bool {
+    let mut first = [0];
+    let starts_as_text = || {
+        File::open(path).and_then(|mut file| file.read_exact(&mut first)).is_ok()
+            && first[0] != 0x08
+    };
+    !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+        && path.is_file()
+        && { starts_as_text }()
+}
+
+pub fn folder_of(file: Option<&Path>) -> &Path {
+    file.and_then(Path::parent)
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+}
+
+/// Writes to `path`, or to standard output. A reader that has gone away is no error.
+pub fn write_output(
+    path: Option<&Path>,
+    write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>,
+) -> Result<()> {
+    let fill = |sink: &mut dyn Write| {
+        let mut buffered = BufWriter::with_capacity(1 << 16, sink);
+        write(&mut buffered).and_then(|()| buffered.flush())
+    };
+    let outcome = match path {
+        None => fill(&mut io::stdout().lock()),
+        Some(path) => replace(path, fill),
+    };
+    match outcome {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::Io(format!(
+            "cannot write {}: {error}",
+            path.unwrap_or(Path::new("standard output")).display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Writes beside the file, then renames. A link is followed, and a device or pipe is written to.
+fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let existing = fs::metadata(path).ok();
+    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        return fill(&mut File::create(path)?);
+    }
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let create = |name: &Path| File::create_new(name);
+    let mut file = tempfile::Builder::new().make_in(folder_of(Some(&path)), create)?;
+    if let Some(existing) = existing {
+        file.as_file().set_permissions(existing.permissions())?;
+    }
+    fill(file.as_file_mut())?;
+    file.persist(&path).map(drop).map_err(|error| error.error)
+}

@@ -1,0 +1,169 @@
+//! Runs passes, and owns their timing and verifying.
+
+use std::time::{Duration, Instant};
+
+use super::unwind::Unwound;
+use super::{
+    Options, allocate, emit, ipu_copies, locate, merge_copies, place, schedule, simplify, unwind,
+};
+use crate::ir::Graph;
+use crate::keyword::keyword_enum;
+use crate::layout::Planner;
+use crate::program::Program;
+use crate::{Error, Result};
+
+keyword_enum! {
+    /// The passes, in the order in which [`lower`] runs them.
+    #[non_exhaustive]
+    pub enum Pass ("pass") {
+        /// Leaves no dead op, folds small constant subgraphs and composes chains of views.
+        Simplify = "simplify",
+        /// Gives every op a virtual graph. A pin never moves.
+        Place = "place",
+        /// Leaves only `IpuCopy` ops reading another IPU's tensors.
+        InsertIpuCopies = "insert-ipu-copies",
+        /// Makes loads and stores explicit ops.
+        Locate = "locate",
+        /// Makes every tensor a view of variables with tile mappings.
+        Unwind = "unwind",
+        /// Chooses one order, with a low peak of live bytes.
+        Schedule = "schedule",
+        /// Makes neighbouring copies to one IPU one op.
+        MergeCopies = "merge-copies",
+        /// Makes the steps.
+        Emit = "emit",
+        /// Gives every variable its addresses.
+        Allocate = "allocate",
+    }
+}
+
+/// Watches a lowering, to time or print it.
+pub trait Observer {
+    /// Called after each pass, with the graph that it left and the time that it took.
+    fn after_pass(&mut self, pass: Pass, graph: &Graph, time: Duration) -> Result<()>;
+}
+
+impl<F: FnMut(Pass, &Graph, Duration) -> Result<()>> Observer for F {
+    fn after_pass(&mut self, pass: Pass, graph: &Graph, time: Duration) -> Result<()> {
+        self(pass, graph, time)
+    }
+}
+
+/// Lowers `graph` to a program. A program that does not fit is a result, not an error.
+pub fn lower(graph: Graph, options: &Options) -> Result<Program> {
+    lower_observed(graph, options, &mut |_, _: &Graph, _| Ok(()))
+}
+
+/// [`lower`], with an observer of each pass.
+pub fn lower_observed(
+    graph: Graph,
+    options: &Options,
+    observer: &mut dyn Observer,
+) -> Result<Program> {
+    let mut lowering = Lowering::new(graph, options);
+    for &pass in Pass::ALL {
+        let time = lowering.run(pass)?;
+        observer.after_pass(pass, lowering.graph(), time)?;
+    }
+    lowering.finish()
+}
+
+/// A graph on its way to a program, for running passes one at a time.
+#[derive(Debug)]
+pub struct Lowering<'a> {
+    options: &'a Options,
+    /// Once there is a program, it holds the graph and the planner.
+    graph: Graph,
+    planner: Planner,
+    unwound: Option<Unwound>,
+    program: Option<Program>,
+    /// The IPUs that the pins name. A pin counts even if its op is a view or folds away.
+    pinned_ipus: u32,
+}
+
+impl<'a> Lowering<'a> {
+    /// Starts from `graph`, which may already be partly lowered.
+    pub fn new(graph: Graph, options: &'a Options) -> Self {
+        let pinned_ipus = place::ipus_named(&graph);
+        Self {
+            options,
+            graph,
+            planner: Planner::default(),
+            unwound: None,
+            program: None,
+            pinned_ipus,
+        }
+    }
+
+    /// The graph as it stands.
+    pub fn graph(&self) -> &Graph {
+        self.program.as_ref().map_or(&self.graph, Program::graph)
+    }
+
+    /// Runs one pass, and gives the time that it took. Layouts, steps and addresses are not part
+    /// of the graph, so a pass that needs them computes them first if need be.
+    pub fn run(&mut self, pass: Pass) -> Result<Duration> {
+        let start = Instant::now();
+        if pass < Pass::Emit
+            && let Some(program) = self.program.take()
+        {
+            (self.graph, self.planner) = (program.graph, program.plans);
+        }
+        if pass <= Pass::Unwind {
+            self.unwound = None;
+        }
+        let (graph, options) = (&mut self.graph, self.options);
+        match pass {
+            Pass::Simplify => simplify::run(graph),
+            Pass::Place => place::run(graph, options, self.pinned_ipus, &mut self.planner)?,
+            Pass::InsertIpuCopies => ipu_copies::run(graph)?,
+            Pass::Locate => locate::run(graph)?,
+            Pass::Unwind => self.unwound = Some(self.take_unwound()?),
+            Pass::Schedule => {
+                let unwound = self.take_unwound()?;
+                schedule::run(&mut self.graph, self.unwound.insert(unwound));
+            }
+            Pass::MergeCopies => merge_copies::run(graph),
+            Pass::Emit => self.program = Some(self.take_program()?),
+            Pass::Allocate => {
+                let program = self.take_program()?;
+                allocate::run(self.program.insert(program));
+            }
+        }
+        let time = start.elapsed();
+        if options.check {
+            self.graph()
+                .verify()
+                .map_err(|error| Error::Fault(format!("after {pass}: {error}")))?;
+        }
+        Ok(time)
+    }
+
+    /// The program. This runs `emit` and `allocate` if they have not run.
+    pub fn finish(mut self) -> Result<Program> {
+        if self.program.as_ref().is_none_or(|program| program.peaks.is_empty()) {
+            self.run(Pass::Allocate)?;
+        }
+        self.take_program()
+    }
+
+    fn take_unwound(&mut self) -> Result<Unwound> {
+        self.unwound
+            .take()
+            .map_or_else(|| unwind::run(&self.graph, self.options, &mut self.planner), Ok)
+    }
+
+    fn take_program(&mut self) -> Result<Program> {
+        if let Some(program) = self.program.take() {
+            return Ok(program);
+        }
+        let unwound = self.take_unwound()?;
+        let ipus = self
+            .options
+            .device
+            .ipus()
+            .unwrap_or(place::ipus_named(&self.graph).max(self.pinned_ipus).max(1));
+        let (graph, planner) = (std::mem::take(&mut self.graph), std::mem::take(&mut self.planner));
+        Ok(emit::run(graph, planner, unwound, self.options, ipus))
+    }
+}

@@ -1,0 +1,19 @@
+//! The passes, one module each, and the driver that runs them.
+//!
+//! A pass changes nothing when it runs twice. It never times, verifies or prints: the driver does.
+
+mod allocate;
+mod driver;
+mod emit;
+mod ipu_copies;
+mod localise;
+mod locate;
+mod merge_copies;
+mod options;
+mod place;
+mod schedule;
+mod simplify;
+mod unwind;
+
+pub use driver::{Lowering, Observer, Pass, lower, lower_observed};
+pub use options::{LayoutMode, Options};

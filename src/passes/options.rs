@@ -1,0 +1,41 @@
+//! What a user can ask of a lowering.
+
+use crate::keyword::keyword_enum;
+use crate::target::Device;
+
+keyword_enum! {
+    /// How tensors get their layouts.
+    #[derive(Default)]
+    pub enum LayoutMode ("layout") {
+        /// Each tensor lies as its readers want, where it can.
+        #[default]
+        Unwind = "unwind",
+        /// The baseline: every weight and input is mapped linearly.
+        Linear = "linear",
+    }
+}
+
+/// How to lower a graph. Start from [`Options::new`] or the default, and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// What to lower for.
+    pub device: Device,
+    /// How tensors get their layouts.
+    pub layout: LayoutMode,
+    /// Whether to verify the graph after every pass. It is on in debug builds.
+    pub check: bool,
+}
+
+impl Options {
+    /// The defaults, for `device`.
+    pub fn new(device: Device) -> Self {
+        Self { device, layout: LayoutMode::default(), check: cfg!(debug_assertions) }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new(Device::default())
+    }
+}

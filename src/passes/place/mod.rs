@@ -1,0 +1,116 @@
+//! Gives every op a virtual graph. A user's pin never moves.
+//!
+//! Views take no part in the choice: one stands with the data that it views, so a pin on it is
+//! only a hint.
+
+mod complete;
+mod dataflow;
+
+use cranelift_entity::SecondaryMap;
+
+use self::dataflow::Dataflow;
+use super::Options;
+use crate::error::report_all;
+use crate::ir::{Graph, Placement, Source, TensorId};
+use crate::layout::Planner;
+use crate::ops::Access;
+use crate::solve::partition::{Goal, partition};
+use crate::target::{MAX_IPUS, TileSet};
+use crate::{Error, Result};
+
+/// The share of an IPU's memory that the estimate may fill. The rest is for padding and gaps.
+const FILL: f64 = 0.96;
+
+/// One more than the highest IPU that an op is pinned to or placed on.
+pub(super) fn ipus_named(graph: &Graph) -> u32 {
+    let ipus = graph.order().iter().flat_map(|&op| [graph[op].pinned.ipu, graph[op].placed.ipu]);
+    ipus.flatten().max().map_or(0, |ipu| ipu.saturating_add(1))
+}
+
+pub(super) fn run(
+    graph: &mut Graph,
+    options: &Options,
+    pinned_ipus: u32,
+    planner: &mut Planner,
+) -> Result<()> {
+    let device = &options.device;
+    let ipus =
+        device.ipus().unwrap_or(if pinned_ipus > 0 { pinned_ipus.min(MAX_IPUS) } else { MAX_IPUS });
+    check_pins(graph, ipus)?;
+    let flow = Dataflow::new(graph, options, planner);
+    let bytes = device.target().usable_bytes_per_tile() as f64
+        * f64::from(device.tiles(TileSet::Compute).count);
+    let budgets = vec![(bytes * FILL) as u64; ipus as usize];
+    let chosen = match flow.pins.iter().any(|pin| pin.ipu.is_some()) {
+        true => complete::around_pins(&flow, &budgets),
+        false => partition(&flow.workload, &budgets, Goal::FewestParts),
+    };
+    for &(op, node) in &flow.members {
+        graph.ops[op].placed = Placement::ipu(chosen[node as usize]);
+    }
+    place_views_and_sources(graph, Placement::ipu(0));
+    Ok(())
+}
+
+fn check_pins(graph: &Graph, ipus: u32) -> Result<()> {
+    let outside = graph.order().iter().filter_map(|&op| {
+        let ipu = graph[op].placed.or(graph[op].pinned).ipu.filter(|&ipu| ipu >= ipus)?;
+        Some(format!(
+            "{} is pinned to IPU {ipu}, but the device has IPUs 0 to {}; change the pin or --ipus",
+            graph.describe(op),
+            ipus - 1
+        ))
+    });
+    report_all(Error::Placement, outside.collect())
+}
+
+/// An input or weight goes to its earliest reader. So does a view of weights alone; any other view
+/// stands with the latest of the tensors that it views.
+fn place_views_and_sources(graph: &mut Graph, fallback: Placement) {
+    let mut first_use: SecondaryMap<TensorId, Option<Placement>> =
+        SecondaryMap::with_capacity(graph.tensors.len());
+    for &op in graph.order.iter().rev() {
+        let op = &mut graph.ops[op];
+        if op.access == Access::View {
+            let Some(placed) = first_use[op.outputs[0]] else { continue };
+            op.placed = placed;
+        }
+        for &input in op.inputs.iter().filter(|_| op.access != Access::Transfer) {
+            if first_use[input].is_none_or(|other| op.placed.stage <= other.stage) {
+                first_use[input] = Some(op.placed);
+            }
+        }
+    }
+    for (id, tensor) in
+        graph.tensors.iter_mut().filter(|(_, tensor)| !matches!(tensor.source, Source::Op(_)))
+    {
+        tensor.placed = first_use[id].unwrap_or(tensor.placed.or(fallback));
+    }
+    let is_static = graph.static_tensors();
+    for at in 0..graph.order.len() {
+        let op = graph.order[at];
+        if graph[op].access == Access::View {
+            let moving = graph[op].inputs.iter().filter(|&&input| !is_static.contains(input));
+            let latest =
+                moving.map(|&input| graph.placement_of(input)).max_by_key(|placed| placed.stage);
+            let first = graph.placement_of(graph[op].inputs[0]);
+            graph.ops[op].placed = latest.or(first_use[graph[op].outputs[0]]).unwrap_or(first);
+        }
+    }
+}
+
+/// A rank for each IPU, which never falls along one of `edges`. IPUs on a cycle share one.
+pub(super) fn ipu_ranks(edges: impl Iterator<Item = (u32, u32)>) -> Vec<u32> {
+    let mut crossing: Vec<_> = edges.filter(|(from, to)| from != to).collect();
+    crossing.sort_unstable();
+    crossing.dedup();
+    // Components come out after all that they reach, so reversed edges give the earliest first.
+    let upstream = petgraph::graph::DiGraph::<(), ()>::from_edges(
+        crossing.iter().map(|&(from, to)| (to, from)),
+    );
+    let mut ranks = vec![0; upstream.node_count()];
+    for (rank, component) in petgraph::algo::kosaraju_scc(&upstream).into_iter().enumerate() {
+        component.into_iter().for_each(|ipu| ranks[ipu.index()] = rank as u32);
+    }
+    ranks
+}

@@ -1,0 +1,87 @@
+//! A lowered program: steps, and variables with addresses. It owns the lowered graph.
+
+mod step;
+mod storage;
+
+use cranelift_entity::{EntityRef, SecondaryMap};
+use indexmap::IndexMap;
+
+pub use step::{Action, Compute, Step, emit_copy};
+pub use storage::{Block, Category};
+pub(crate) use storage::{LayoutReason, Storage};
+
+use crate::ir::{Graph, TensorId};
+use crate::layout::{Layouts, Planner, VariableId, View};
+use crate::target::Device;
+use crate::tensor::TensorType;
+
+/// What [`lower`](crate::lower) makes. It may not fit; see [`Program::fits`].
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub(crate) graph: Graph,
+    pub(crate) device: Device,
+    pub(crate) ipus: u32,
+    pub(crate) layouts: Layouts,
+    pub(crate) plans: Planner,
+    pub(crate) views: SecondaryMap<TensorId, View>,
+    #[allow(dead_code, reason = "no report reads the reasons")]
+    pub(crate) reasons: SecondaryMap<TensorId, LayoutReason>,
+    pub(crate) storage: SecondaryMap<VariableId, Option<Storage>>,
+    /// A step's index is its position, for lifetimes and in every report.
+    pub(crate) steps: Vec<Step>,
+    pub(crate) peaks: Vec<u64>,
+}
+
+impl Program {
+    /// The lowered graph. Each step names one of its ops.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The device that it was lowered for.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The IPUs of one replica, counting any that were asked for and left empty.
+    pub fn ipus(&self) -> u32 {
+        self.ipus
+    }
+
+    /// The arrays that a run takes.
+    pub fn input_types(&self) -> IndexMap<&str, TensorType> {
+        self.graph.port_types(self.graph.inputs())
+    }
+
+    /// The arrays that a run gives.
+    pub fn output_types(&self) -> IndexMap<&str, TensorType> {
+        self.graph.port_types(self.graph.outputs())
+    }
+
+    /// The steps, in order.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// Where a tensor's elements are. An empty or off-chip tensor has no variables.
+    pub fn view(&self, tensor: TensorId) -> &View {
+        &self.views[tensor]
+    }
+
+    /// For each IPU, the highest end address on any of its tiles.
+    pub fn peak_tile_bytes(&self) -> &[u64] {
+        &self.peaks
+    }
+
+    /// Whether every variable lies within its tiles' memory.
+    pub fn fits(&self) -> bool {
+        self.peaks.iter().all(|&peak| peak <= self.device.target().bytes_per_tile)
+    }
+
+    /// The variables that take memory.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (VariableId, &Storage)> + Clone {
+        (0..self.layouts.variables.len())
+            .map(VariableId::new)
+            .filter_map(|id| Some((id, self.storage[id].as_ref()?)))
+    }
+}

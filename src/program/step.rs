@@ -1,0 +1,55 @@
+//! The steps of a program.
+
+use smallvec::SmallVec;
+
+use crate::ir::OpId;
+use crate::layout::{CopyPair, PlanId, VariableId};
+
+/// One op of the lowered graph, and what running it takes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// The op, in [`Program::graph`](super::Program::graph).
+    pub op: OpId,
+    /// What it does to memory.
+    pub action: Action,
+    /// The cost model's estimate.
+    pub cycles: u64,
+}
+
+/// What a step does to memory.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Action {
+    /// Nothing: its output is a view of its inputs' variables.
+    View,
+    /// It reads its operands, runs its kernel and writes its results.
+    Compute(Compute),
+    /// It moves bytes between IPUs, one pair for each operand.
+    Copy(Vec<CopyPair>),
+}
+
+/// What a computing step needs besides its operands and results.
+#[derive(Clone, Debug, Default)]
+pub struct Compute {
+    /// A creator's plan, and the tile at which it starts.
+    pub(crate) plan: Option<(PlanId, u32)>,
+    /// For each operand, the bytes that do not lie where the op wants them. Empty if all do.
+    pub(crate) rearranged: SmallVec<[u64; 2]>,
+    pub(crate) scratch: Option<VariableId>,
+    /// In how many pieces it runs, so that its scratch fits; 0 if it has none.
+    pub(crate) serial_factor: u32,
+}
+
+impl Compute {
+    /// The bytes of operand `index` that must first be moved to where the op wants them.
+    pub fn rearranged_bytes(&self, index: usize) -> u64 {
+        self.rearranged.get(index).copied().unwrap_or(0)
+    }
+}
+
+/// The second half of lowering a copy: the action that fills destinations which
+/// [`Layouts::prepare_copy`](crate::layout::Layouts::prepare_copy) made earlier.
+pub fn emit_copy(pairs: impl IntoIterator<Item = CopyPair>) -> Action {
+    Action::Copy(pairs.into_iter().collect())
+}

@@ -1,0 +1,12 @@
+//! What people and scripts read of a program. Reports only read it, and decide nothing.
+
+mod json;
+mod listing;
+mod summary;
+mod totals;
+mod units;
+
+pub use json::write_json;
+pub use listing::Listing;
+pub use summary::Summary;
+pub use totals::{IpuTotals, Totals};

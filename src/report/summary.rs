@@ -1,0 +1,90 @@
+//! The one-screen answer.
+
+use std::fmt;
+
+use super::Totals;
+use super::units::{bytes, counted, grouped};
+use crate::program::Program;
+
+/// With more IPUs than this, only the first, the last, the fullest and the slowest have rows.
+const MOST_ROWS: usize = 16;
+
+/// Prints each IPU's load, the copies, and whether the program fits.
+#[derive(Clone, Copy, Debug)]
+pub struct Summary<'a>(pub &'a Program);
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (program, totals) = (self.0, Totals::new(self.0));
+        let (device, target) = (&program.device, program.device.target());
+        let (ipus, tiles) = (counted(program.ipus, "IPU"), counted(target.tiles_per_ipu, "tile"));
+        writeln!(f, "{}: {ipus} of {tiles}\n", device.kind())?;
+        self.write_ipus(f, &totals)?;
+        writeln!(
+            f,
+            "\nCopies: {} in {}",
+            bytes(totals.ipu_copy_bytes),
+            counted(totals.copies, "op")
+        )?;
+        writeln!(f, "Rearranged on chip: {}", bytes(totals.rearranged_bytes))?;
+        let cycles = grouped(totals.ipus.iter().map(|ipu| ipu.cycles).sum());
+        writeln!(f, "Pipelined: no; the IPUs run in turn, in an estimated {cycles} cycles")?;
+        self.write_fit(f)
+    }
+}
+
+impl Summary<'_> {
+    fn write_ipus(&self, f: &mut fmt::Formatter<'_>, totals: &Totals) -> fmt::Result {
+        let (peaks, count) = (&self.0.peaks, totals.ipus.len());
+        let fullest = (0..count).max_by_key(|&ipu| peaks[ipu]);
+        let slowest = (0..count).max_by_key(|&ipu| totals.ipus[ipu].cycles);
+        let is_shown = |ipu: usize| {
+            count <= MOST_ROWS
+                || ipu < 3
+                || ipu + 3 >= count
+                || [fullest, slowest].contains(&Some(ipu))
+        };
+        writeln!(f, " IPU      ops    weights  fullest tile         cycles")?;
+        for (ipu, row) in totals.ipus.iter().enumerate() {
+            if is_shown(ipu) {
+                let (ops, weights, peak) =
+                    (grouped(row.ops as u64), bytes(row.weight_bytes), bytes(peaks[ipu]));
+                writeln!(
+                    f,
+                    "{ipu:>4} {ops:>8} {weights:>10} {peak:>13} {:>14}",
+                    grouped(row.cycles)
+                )?;
+            } else if is_shown(ipu - 1) {
+                writeln!(f, " ...")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_fit(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let target = self.0.device.target();
+        let (peak, room) = (self.0.peaks.iter().copied().max().unwrap_or(0), target.bytes_per_tile);
+        if self.0.device.kind() == crate::target::DeviceType::Cpu {
+            return writeln!(f, "Fits: yes; Cpu has unbounded memory");
+        }
+        match room.checked_sub(peak) {
+            Some(spare) => writeln!(
+                f,
+                "Fits: yes, with {} of {} free on the fullest tile",
+                bytes(spare),
+                bytes(room)
+            )?,
+            None => writeln!(
+                f,
+                "Fits: NO; the fullest tile is {} over its {}",
+                bytes(peak - room),
+                bytes(room)
+            )?,
+        }
+        let reserve = bytes(target.reserved_bytes_per_tile);
+        writeln!(
+            f,
+            "This is tilewright's layout, with {reserve} a tile for code; Poplar may need more."
+        )
+    }
+}

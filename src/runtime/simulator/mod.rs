@@ -1,0 +1,95 @@
+//! Runs a lowered program on each tile's own bytes, at the allocated addresses. It never falls
+//! back on the graph's values, so a missing copy or an overlap gives wrong numbers.
+
+mod machine;
+mod tiles;
+mod wanted;
+
+use std::sync::Arc;
+
+use self::machine::Machine;
+pub use self::machine::Traffic;
+use super::reference::check_ports;
+use super::{Buffer, Executor, Session};
+use crate::program::Program;
+use crate::target::DeviceType;
+use crate::tensor::{Arrays, HostTensor};
+use crate::{Error, Result};
+
+/// The most tile memory that one simulation may touch, with the tags of `Sim2` and `Sim21`.
+pub const MAX_SIMULATED_BYTES: u64 = 16 << 30;
+
+/// The session for every device but `Hw`.
+#[derive(Default)]
+pub struct Simulator {
+    machine: Option<Machine>,
+}
+
+impl Simulator {
+    /// A session with no program loaded.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What the last run really moved. Only `Sim2` and `Sim21` count it.
+    pub fn traffic(&self) -> Option<Traffic> {
+        self.machine.as_ref()?.traffic()
+    }
+
+    fn machine(&mut self) -> Result<&mut Machine> {
+        self.machine.as_mut().ok_or_else(|| Error::Data("no program is loaded".into()))
+    }
+}
+
+impl Session for Simulator {}
+
+impl Executor for Simulator {
+    fn load(&mut self, program: Arc<Program>, weights: &Arrays) -> Result<()> {
+        if program.device().kind() == DeviceType::Hw {
+            return Err(Error::Device(
+                "a program for Hw needs the frontend's own session, not the simulator".into(),
+            ));
+        }
+        if !program.fits() {
+            let (needed, room) = (
+                program.peak_tile_bytes().iter().max().unwrap_or(&0),
+                program.device().target().bytes_per_tile,
+            );
+            return Err(Error::DoesNotFit(format!(
+                "the program does not fit: it needs {needed} bytes on a tile of {room}"
+            )));
+        }
+        self.machine = Some(Machine::load(program, weights)?);
+        Ok(())
+    }
+
+    fn program(&self) -> Option<&Program> {
+        self.machine.as_ref().map(Machine::program)
+    }
+
+    fn run(&mut self, inputs: &[(&str, &Buffer)], outputs: &[(&str, &Buffer)]) -> Result<()> {
+        let machine = self.machine()?;
+        let read = |&(name, buffer): &(&str, &Buffer)| {
+            Ok((
+                name.to_owned(),
+                buffer.read().map_err(|error| Error::Data(format!("{name:?}: {error}")))?,
+            ))
+        };
+        let (given, taken): (Arrays, Arrays) = (
+            inputs.iter().map(read).collect::<Result<_>>()?,
+            outputs.iter().map(read).collect::<Result<_>>()?,
+        );
+        check_ports("input", &machine.program().input_types(), &given)?;
+        check_ports("output", &machine.program().output_types(), &taken)?;
+        let results = machine.run(&given)?;
+        outputs.iter().try_for_each(|(name, buffer)| buffer.write(&results[*name]))
+    }
+
+    fn read_weight(&mut self, name: &str) -> Result<HostTensor> {
+        self.machine()?.read_weight(name)
+    }
+
+    fn write_weight(&mut self, name: &str, value: &HostTensor) -> Result<()> {
+        self.machine()?.write_weight(name, value)
+    }
+}

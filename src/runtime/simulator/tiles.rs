@@ -1,0 +1,293 @@
+//! Each tile's bytes, and moving tensors between them and dense host memory.
+
+use std::sync::Arc;
+
+use crate::layout::{Pattern, VariableId, View};
+use crate::program::{Block, Category, Program};
+use crate::tensor::strided::{self, Loop};
+use crate::tensor::{HostTensor, TensorType, row_major_strides};
+
+/// As a float of any width, this is a NaN.
+const GARBAGE: u8 = 0xFF;
+/// A piece this many times smaller than its variable moves element by element.
+const SPARSE: usize = 32;
+
+/// Which value a write stores, or a read expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub batch: u64,
+    /// The index of the tensor's producer in the graph's order.
+    pub made_at: u32,
+}
+
+#[derive(Clone, Default)]
+struct Tile {
+    /// From the end of the reserve up to the highest address touched.
+    bytes: Vec<u8>,
+    /// On a device that checks reads: for each byte, its index in `writes`, from 1.
+    writers: Vec<u32>,
+}
+
+pub(super) struct Tiles {
+    program: Arc<Program>,
+    /// Each IPU's tiles, from when it is first touched.
+    ipus: Vec<Vec<Tile>>,
+    writes: Vec<(VariableId, Stamp)>,
+    is_checked: bool,
+}
+
+/// Finds the tile and address of each of a variable's blocks.
+#[derive(Clone, Copy)]
+struct Addresses {
+    ipu: usize,
+    blocks: [Block; 2],
+}
+
+impl Addresses {
+    fn new(program: &Program, variable: VariableId) -> Self {
+        let reserved = program.device.target().reserved_bytes_per_tile;
+        let mut blocks = [Block { first_tile: 0, tiles: 0, offset: 0, bytes: 0 }; 2];
+        for (slot, block) in blocks.iter_mut().zip(program.blocks(variable)) {
+            *slot = Block { offset: block.offset - reserved, ..block };
+        }
+        Self { ipu: program.layouts[variable].graph.ipu as usize, blocks }
+    }
+
+    fn of(&self, tile: u32) -> (usize, usize) {
+        let [first, second] = self.blocks;
+        let (block, tile) =
+            if tile < first.tiles { (first, tile) } else { (second, tile - first.tiles) };
+        ((block.first_tile + tile) as usize, block.offset as usize)
+    }
+
+    fn all(self) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+        let bytes = self.blocks[0].bytes as usize;
+        (0..self.blocks[0].tiles + self.blocks[1].tiles)
+            .map(move |tile| self.of(tile))
+            .map(move |(tile, at)| (tile, at..at + bytes))
+    }
+}
+
+impl Tiles {
+    pub(super) fn new(program: Arc<Program>) -> Self {
+        let (ipus, is_checked) =
+            (vec![Vec::new(); program.ipus as usize], program.device.kind().checks_reads());
+        Self { program, ipus, writes: Vec::new(), is_checked }
+    }
+
+    /// The most host memory that the tiles can come to take.
+    pub(super) fn bytes_needed(program: &Program) -> u64 {
+        let target = program.device.target();
+        let per_byte =
+            if program.device.kind().checks_reads() { 1 + size_of::<u32>() as u64 } else { 1 };
+        let used = program
+            .peaks
+            .iter()
+            .map(|peak| peak - target.reserved_bytes_per_tile)
+            .fold(0, u64::saturating_add);
+        used.saturating_mul(per_byte * u64::from(target.tiles_per_ipu))
+    }
+
+    /// Makes room for a variable on its tiles.
+    fn touch(&mut self, variable: VariableId) -> Addresses {
+        let addresses = Addresses::new(&self.program, variable);
+        let tiles = &mut self.ipus[addresses.ipu];
+        tiles.resize_with(self.program.device.target().tiles_per_ipu as usize, Tile::default);
+        for (tile, range) in addresses.all() {
+            let tile = &mut tiles[tile];
+            if tile.bytes.len() < range.end {
+                tile.bytes.resize(range.end, GARBAGE);
+                tile.writers.resize(if self.is_checked { range.end } else { 0 }, 0);
+            }
+        }
+        addresses
+    }
+
+    pub(super) fn spoil(&mut self, variable: VariableId) {
+        let addresses = self.touch(variable);
+        for (tile, range) in addresses.all() {
+            let tile = &mut self.ipus[addresses.ipu][tile];
+            tile.bytes[range.clone()].fill(GARBAGE);
+            if self.is_checked {
+                tile.writers[range].fill(0);
+            }
+        }
+    }
+
+    /// Gathers a tensor. A device that checks reads stops unless every byte has the right writer.
+    pub(super) fn read(
+        &self,
+        view: &View,
+        ty: &TensorType,
+        expected: Stamp,
+    ) -> Result<HostTensor, String> {
+        let (layouts, size) = (&self.program.layouts, ty.dtype.size());
+        let mut tensor = HostTensor::zeros(ty.clone());
+        for piece in &view.pieces {
+            let (variable, pattern) = (piece.variable, &layouts[piece.pattern]);
+            let addresses = Addresses::new(&self.program, variable);
+            let tiles = &self.ipus[addresses.ipu];
+            if addresses.all().any(|(tile, range)| {
+                tiles.get(tile).is_none_or(|tile| tile.bytes.len() < range.end)
+            }) {
+                return Err(format!("nothing wrote {variable}"));
+            }
+            let (mapping, to) = (&layouts[layouts[variable].site.mapping], tensor.bytes_mut());
+            if self.moves_singly(variable, pattern) {
+                let (mut fault, mut approved) = (None, None);
+                pattern.for_each(|element, index| {
+                    let (tile, offset) = mapping.locate(index);
+                    let (tile, start) = addresses.of(tile);
+                    let at = start + offset * size;
+                    to[element * size..][..size].copy_from_slice(&tiles[tile].bytes[at..][..size]);
+                    for &writer in tiles[tile].writers.get(at..at + size).unwrap_or_default() {
+                        if approved.replace(writer) != Some(writer) && fault.is_none() {
+                            fault = self.objection(writer, variable, expected).map(|cause| {
+                                format!(
+                                    "on tile {tile} of IPU {}, {variable} {cause}",
+                                    addresses.ipu
+                                )
+                            });
+                        }
+                    }
+                });
+                fault.map_or(Ok(()), Err)?;
+            } else if is_plain(pattern, mapping.elements()) {
+                self.gather(variable, &mut to[pattern.tensor as usize * size..]);
+            } else {
+                let mut dense = vec![0; mapping.elements() * size];
+                self.gather(variable, &mut dense);
+                let loops = pattern.dims.iter().map(|dim| Loop {
+                    extent: dim.extent as usize,
+                    to: dim.tensor,
+                    from: dim.variable,
+                });
+                strided::copy(size, (to, pattern.tensor), (&dense, pattern.variable), loops);
+            }
+        }
+        Ok(tensor)
+    }
+
+    /// Scatters a tensor.
+    pub(super) fn write(&mut self, view: &View, tensor: &HostTensor, stamp: Stamp) {
+        let program = self.program.clone();
+        let (layouts, size, from) = (&program.layouts, tensor.ty().dtype.size(), tensor.bytes());
+        for piece in &view.pieces {
+            let (variable, pattern) = (piece.variable, &layouts[piece.pattern]);
+            let (addresses, mapping) =
+                (self.touch(variable), &layouts[layouts[variable].site.mapping]);
+            if self.moves_singly(variable, pattern) {
+                self.writes.extend(self.is_checked.then_some((variable, stamp)));
+                pattern.for_each(|element, index| {
+                    let (tile, offset) = mapping.locate(index);
+                    let (tile, start) = addresses.of(tile);
+                    let (tile, at) = (&mut self.ipus[addresses.ipu][tile], start + offset * size);
+                    tile.bytes[at..][..size].copy_from_slice(&from[element * size..][..size]);
+                    tile.writers
+                        .get_mut(at..at + size)
+                        .unwrap_or_default()
+                        .fill(self.writes.len() as u32);
+                });
+            } else if is_plain(pattern, mapping.elements()) {
+                self.scatter(variable, &from[pattern.tensor as usize * size..]);
+            } else {
+                let mut dense = vec![0; mapping.elements() * size];
+                if pattern.elements() < mapping.elements() {
+                    self.gather(variable, &mut dense);
+                }
+                let loops = pattern.dims.iter().map(|dim| Loop {
+                    extent: dim.extent as usize,
+                    to: dim.variable,
+                    from: dim.tensor,
+                });
+                strided::copy(size, (&mut dense, pattern.variable), (from, pattern.tensor), loops);
+                self.scatter(variable, &dense);
+            }
+        }
+    }
+
+    fn moves_singly(&self, variable: VariableId, pattern: &Pattern) -> bool {
+        self.is_checked || pattern.elements() * SPARSE < self.program.layouts.elements(variable)
+    }
+
+    /// What is wrong with finding `writer`'s byte where `variable`'s was expected.
+    fn objection(&self, writer: u32, variable: VariableId, expected: Stamp) -> Option<String> {
+        let Some(&(found, stamp)) = self.writes.get((writer as usize).wrapping_sub(1)) else {
+            return Some("is unwritten".into());
+        };
+        let is_weight = self.program.storage[variable]
+            .as_ref()
+            .is_some_and(|storage| storage.category == Category::Weight);
+        if found != variable {
+            Some(format!("was overwritten by {found}"))
+        } else if !is_weight && stamp.batch != expected.batch {
+            Some("is stale: it holds another micro-batch's value".into())
+        } else {
+            (!is_weight && stamp.made_at > expected.made_at)
+                .then(|| "was overwritten by a later op".into())
+        }
+    }
+
+    fn gather(&self, variable: VariableId, dense: &mut [u8]) {
+        let addresses = Addresses::new(&self.program, variable);
+        for_each_run(&self.program, variable, |tile, offset, range| {
+            let (tile, start) = addresses.of(tile);
+            dense[range.clone()].copy_from_slice(
+                &self.ipus[addresses.ipu][tile].bytes[start + offset..][..range.len()],
+            );
+        });
+    }
+
+    fn scatter(&mut self, variable: VariableId, dense: &[u8]) {
+        let addresses = Addresses::new(&self.program, variable);
+        for_each_run(&self.program, variable, |tile, offset, range| {
+            let (tile, start) = addresses.of(tile);
+            self.ipus[addresses.ipu][tile].bytes[start + offset..][..range.len()]
+                .copy_from_slice(&dense[range]);
+        });
+    }
+}
+
+/// Whether the pattern is the whole variable, in order.
+fn is_plain(pattern: &Pattern, elements: usize) -> bool {
+    pattern.elements() == elements
+        && pattern.dims.iter().all(|dim| dim.tensor == 1 && dim.variable == 1)
+}
+
+/// Calls `visit` with each contiguous run of a variable's bytes: its tile, its offset in that
+/// tile's block, and its range in the dense variable.
+fn for_each_run(
+    program: &Program,
+    variable: VariableId,
+    mut visit: impl FnMut(u32, usize, std::ops::Range<usize>),
+) {
+    let (mapping, size) = (
+        &program.layouts[program.layouts[variable].site.mapping],
+        program.layouts[variable].dtype.size(),
+    );
+    let extents: Vec<usize> = mapping.axes.iter().map(|axis| axis.extent).collect();
+    let strides = row_major_strides(&extents);
+    // Trailing axes that are not cut lengthen the runs.
+    let Some(last) = mapping.axes.iter().rposition(|axis| axis.parts > 1) else {
+        return visit(0, 0, 0..mapping.elements() * size);
+    };
+    for tile in 0..mapping.tiles() {
+        let block = mapping.block(tile);
+        let stride = |axis: usize| strides[axis] as usize * size;
+        let (length, rows) = (block[last].len() * stride(last), last.checked_sub(1));
+        let (rows, row_stride) = rows.map_or((0..1, 0), |axis| (block[axis].clone(), stride(axis)));
+        let outer = &block[..last.saturating_sub(1)];
+        let mut offset = 0;
+        for mut count in 0..outer.iter().map(ExactSizeIterator::len).product() {
+            let mut start = block[last].start * stride(last);
+            for (axis, range) in outer.iter().enumerate().rev() {
+                start += (range.start + count % range.len()) * stride(axis);
+                count /= range.len();
+            }
+            for row in rows.clone() {
+                visit(tile, offset, start + row * row_stride..start + row * row_stride + length);
+                offset += length;
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Puts items that cover different tiles side by side, on shelves as wide as the tile set.
+
+use std::{cmp::Reverse, ops::Range};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Item, Lifetime};
+
+/// How many shelves an item tries before it opens a new one. This keeps packing linear.
+const SHELVES_TRIED: usize = 24;
+
+/// Items of one class are within a quarter of each other's height, so they waste little together.
+pub(crate) fn size_class(bytes: u64) -> u32 {
+    let octave = bytes.max(4).ilog2();
+    4 * octave + (bytes >> (octave - 2)) as u32 % 4
+}
+
+type Members = SmallVec<[u32; 4]>;
+
+/// A band of addresses on every tile.
+pub(super) struct Shelf {
+    pub bytes: u64,
+    pub live: Lifetime,
+}
+
+/// The tiles of an item before it wraps, and after.
+fn arcs(item: &Item, tiles: u32) -> [Range<u32>; 2] {
+    let end = item.first_tile + item.tiles;
+    [item.first_tile..end.min(tiles), 0..end.saturating_sub(tiles)]
+}
+
+/// Stacks the items that are always live, tallest class first, and returns the top.
+pub(super) fn stack_residents(items: &[Item], tiles: u32, offsets: &mut [[u64; 2]]) -> u64 {
+    let mut order: Vec<u32> =
+        (0..items.len() as u32).filter(|&at| items[at as usize].live.is_empty()).collect();
+    order.sort_by_key(|&at| Reverse(size_class(items[at as usize].bytes)));
+    let mut heights: Vec<u64> = Vec::new();
+    // The newest shelves that have room, each with its free tiles.
+    let mut open: Vec<(usize, Vec<Range<u32>>)> = Vec::new();
+    for &at in &order {
+        let item = &items[at as usize];
+        for (side, arc) in
+            arcs(item, tiles).into_iter().enumerate().filter(|(_, arc)| !arc.is_empty())
+        {
+            let holds = |free: &Range<u32>| free.start <= arc.start && arc.end <= free.end;
+            let found = open
+                .iter()
+                .enumerate()
+                .find_map(|(row, (_, free))| Some((row, free.iter().position(holds)?)));
+            let (row, gap) = found.unwrap_or_else(|| {
+                if open.len() == SHELVES_TRIED {
+                    open.remove(0);
+                }
+                open.push((heights.len(), std::iter::once(0..tiles).collect()));
+                heights.push(0);
+                (open.len() - 1, 0)
+            });
+            let (shelf, free) = &mut open[row];
+            let gap = free.swap_remove(gap);
+            free.extend(
+                [gap.start..arc.start, arc.end..gap.end]
+                    .into_iter()
+                    .filter(|rest| !rest.is_empty()),
+            );
+            heights[*shelf] = heights[*shelf].max(item.bytes);
+            offsets[at as usize][side] = *shelf as u64;
+            if free.is_empty() {
+                open.remove(row);
+            }
+        }
+    }
+    let mut top = 0u64;
+    for height in &mut heights {
+        top += std::mem::replace(height, top);
+    }
+    for &at in &order {
+        offsets[at as usize] = offsets[at as usize].map(|shelf| heights[shelf as usize]);
+    }
+    top
+}
+
+/// Groups the other items into shelves, and returns those with each (item, shelf) pair.
+pub(super) fn group_transients(items: &[Item], tiles: u32) -> (Vec<Shelf>, Vec<(u32, u32)>) {
+    let mut order: Vec<u32> =
+        (0..items.len() as u32).filter(|&at| !items[at as usize].live.is_empty()).collect();
+    order.sort_by_key(|&at| items[at as usize].live[0].0);
+    let mut shelves: Vec<Shelf> = Vec::with_capacity(order.len());
+    // For each class, the newest shelves with the items on them that may still be live.
+    let mut open: FxHashMap<u32, Vec<(u32, Members)>> = FxHashMap::default();
+    let overlap = |left: &Item, right: &Item| {
+        (right.first_tile + tiles - left.first_tile) % tiles < left.tiles
+            || (left.first_tile + tiles - right.first_tile) % tiles < right.tiles
+    };
+    let last_of = |at: u32| items[at as usize].live.last().map_or(0, |range| range.1);
+    let place = |at: u32| {
+        let item = &items[at as usize];
+        let new = shelves.len() as u32;
+        if 2 * item.tiles <= tiles {
+            let open = open.entry(size_class(item.bytes)).or_default();
+            open.retain_mut(|(_, members)| {
+                members.retain(|&mut member| last_of(member) >= item.live[0].0);
+                !members.is_empty()
+            });
+            let has_room = |members: &[u32]| {
+                members.iter().rev().all(|&other| !overlap(item, &items[other as usize]))
+            };
+            if let Some((id, members)) = open.iter_mut().find(|(_, members)| has_room(members)) {
+                members.push(at);
+                let shelf = &mut shelves[*id as usize];
+                shelf.bytes = shelf.bytes.max(item.bytes);
+                join(&mut shelf.live, &item.live);
+                return (at, *id);
+            }
+            if open.len() == SHELVES_TRIED / 4 {
+                open.remove(0);
+            }
+            open.push((new, [at].into_iter().collect()));
+        }
+        shelves.push(Shelf { bytes: item.bytes, live: item.live.clone() });
+        (at, new)
+    };
+    let members = order.into_iter().map(place).collect();
+    (shelves, members)
+}
+
+fn join(live: &mut Lifetime, more: &Lifetime) {
+    live.extend_from_slice(more);
+    live.sort_unstable();
+    live.dedup_by(|later, earlier| {
+        let touches = later.0 <= earlier.1 + 1;
+        if touches {
+            earlier.1 = earlier.1.max(later.1);
+        }
+        touches
+    });
+}

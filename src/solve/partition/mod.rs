@@ -1,0 +1,84 @@
+//! Splits a DAG into parts, so that every edge runs from a part to the same or a later one.
+//!
+//! ```text
+//!   a -> b -> c -> d -> e        part 0: a b    part 1: c d e
+//!    \-------------^             b's and a's values each cross once
+//! ```
+
+use std::ops::RangeInclusive;
+
+use super::Lists;
+
+/// Work that cannot be divided.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub cycles: u64,
+    /// The bytes that it needs only while it runs.
+    pub scratch: u64,
+    /// Whether its results can take the memory of operands that die with it.
+    pub overwrites: bool,
+    /// The parts that it may go to. These bounds never fall along an edge.
+    pub parts: RangeInclusive<u32>,
+}
+
+/// Data that a node makes and others read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Value {
+    pub producer: u32,
+    pub bytes: u64,
+    /// What it costs a part to send it, to however many others, or to receive it.
+    pub link_cycles: u64,
+}
+
+/// Nodes, numbered in a valid order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Workload {
+    pub nodes: Vec<Node>,
+    /// Sorted by producer.
+    pub values: Vec<Value>,
+    /// The values that each node reads from other nodes.
+    pub reads: Lists,
+    /// The bytes of each weight. Every part that reads one keeps its own copy.
+    pub weights: Vec<u64>,
+    /// The weights that each node reads.
+    pub weight_reads: Lists,
+}
+
+/// What the split should achieve, once every part is within its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Goal {
+    /// The fewest parts, then the least link traffic.
+    FewestParts,
+    /// The fewest parts, then the lightest heaviest part.
+    FewestPartsBalanced,
+    /// The lightest heaviest part: its nodes' cycles plus those of each value sent or received.
+    Balanced,
+}
+
+/// Each node's part. There are at most as many parts as `budgets`, which give their bytes.
+pub(crate) fn partition(workload: &Workload, budgets: &[u64], goal: Goal) -> Vec<u32> {
+    let resident = |node: u32| {
+        workload.weight_reads[node]
+            .iter()
+            .map(|&weight| workload.weights[weight as usize])
+            .sum::<u64>()
+    };
+    let nodes = 0..workload.nodes.len() as u32;
+    let largest = workload.values.iter().map(|value| value.bytes).max().unwrap_or(0);
+    let even = nodes.clone().map(resident).sum::<u64>().div_ceil(budgets.len() as u64);
+    let (mut part, mut used) = (0, 0);
+    let assign = |node: u32| {
+        let room = budgets[part].saturating_sub(2 * largest);
+        let limit = if goal == Goal::Balanced { even } else { room.max(even) };
+        if used > 0
+            && resident(node) > 0
+            && used + resident(node) > limit
+            && part + 1 < budgets.len()
+        {
+            (part, used) = (part + 1, 0);
+        }
+        used += resident(node);
+        part as u32
+    };
+    nodes.map(assign).collect()
+}

@@ -1,0 +1,58 @@
+//! Loading programs, running them from buffers, and reading and writing weights.
+
+mod common;
+
+use std::sync::Arc;
+
+use common::sim2;
+use tilewright::ir::Placement;
+use tilewright::runtime::{Buffer, Executor, Session, Simulator};
+use tilewright::tensor::{Arrays, DType, HostTensor, TensorType};
+use tilewright::{Builder, Program, lower};
+
+/// `(x + w) * w`, with the declared weight `w` on two IPUs.
+fn program() -> Arc<Program> {
+    let mut builder = Builder::new();
+    let ty = TensorType::new(DType::F32, [2]);
+    let (x, w) =
+        (builder.input("x", ty.clone()).unwrap(), builder.declare_weight("w", ty).unwrap());
+    let sum = builder.on(Placement::ipu(0), |b| b.add(x, w)).unwrap();
+    let product = builder.on(Placement::ipu(1), |b| b.mul(sum, w)).unwrap();
+    builder.output("y", product);
+    Arc::new(lower(builder.finish().unwrap(), &sim2(None, 2)).unwrap())
+}
+
+fn pair(name: &str, values: [f32; 2]) -> Arrays {
+    Arrays::from([(name.to_owned(), HostTensor::new([2], &values).unwrap())])
+}
+
+#[test]
+fn weights_are_bound_at_load_and_written_on_every_ipu() {
+    let mut simulator = Simulator::new();
+    assert!(simulator.load(program(), &Arrays::new()).unwrap_err().to_string().contains("\"w\""));
+    simulator.load(program(), &pair("w", [1.0, 2.0])).unwrap();
+    assert_eq!(simulator.run_arrays(&pair("x", [3.0, 4.0])).unwrap(), pair("y", [4.0, 12.0]));
+    assert_eq!(simulator.traffic().unwrap().link_bytes, 8);
+
+    simulator.write_weight("w", &pair("w", [2.0, 3.0])["w"]).unwrap();
+    assert_eq!(simulator.read_weight("w").unwrap().values::<f32>(), [2.0, 3.0]);
+    assert_eq!(simulator.run_arrays(&pair("x", [3.0, 4.0])).unwrap(), pair("y", [10.0, 21.0]));
+    assert!(simulator.write_weight("w", &HostTensor::scalar(1f32)).is_err());
+    assert!(simulator.read_weight("v").is_err());
+}
+
+#[test]
+fn buffers_are_checked_before_a_run() {
+    let mut simulator = Simulator::new();
+    assert!(simulator.run(&[], &[]).unwrap_err().to_string().contains("no program"));
+    simulator.load(program(), &pair("w", [1.0, 2.0])).unwrap();
+    let right = simulator.allocate(&TensorType::new(DType::F32, [2])).unwrap();
+    let wrong = simulator.allocate(&TensorType::new(DType::I32, [2])).unwrap();
+    let mut error =
+        |x: &Buffer, y: &Buffer| simulator.run(&[("x", x)], &[("y", y)]).unwrap_err().to_string();
+    assert!(error(&wrong, &right).contains("input \"x\" must be f32[2]"));
+    assert!(error(&right, &wrong).contains("output \"y\" must be f32[2]"));
+    assert!(error(&Buffer::default(), &right).contains("empty"));
+    simulator.run(&[("x", &right)], &[("y", &right)]).unwrap();
+    assert_eq!(simulator.copy_to_host(&right).unwrap().values::<f32>(), [1.0, 4.0]);
+}
