@@ -76,7 +76,9 @@ fn the_interpreter_names_an_op_that_is_too_large() -> Result<()> {
     let mut builder = Builder::new();
     let one = builder.constant(&HostTensor::scalar(1f32))?;
     let huge = builder.op(Broadcast { shape: vec![1 << 37].into() }, &[one])?;
-    builder.output("huge", huge);
+    builder.set_name(huge, "huge");
+    let first = builder.slice(huge, 0, 0..1)?;
+    builder.output("first", first);
     let error = interpret(&builder.finish()?, &Arrays::new()).unwrap_err();
     assert!(error.to_string().starts_with("Broadcast that makes \"huge\""), "{error}");
     Ok(())

@@ -9,7 +9,7 @@ use super::{
     Graph, Hints, MAX_OPS, Origin, OriginId, Placement, Port, Provenance, Source, TensorId,
     TensorLocation, Weight, WeightData,
 };
-use crate::ops::Operator;
+use crate::ops::{Accumulate, Operator, Update};
 use crate::tensor::{HostTensor, TensorType};
 use crate::{Error, Result};
 
@@ -33,9 +33,12 @@ impl Builder {
 
     /// Adds an input that each run supplies under `name`.
     pub fn input(&mut self, name: &str, ty: TensorType) -> Result<TensorId> {
-        let tensor = self.source(name, ty, Source::Input)?;
-        self.graph.inputs.push(Port { name: name.into(), tensor });
-        Ok(tensor)
+        self.port(name, ty, false)
+    }
+
+    /// Adds an input that has one value for a whole step, such as a learning rate.
+    pub fn step_input(&mut self, name: &str, ty: TensorType) -> Result<TensorId> {
+        self.port(name, ty, true)
     }
 
     /// Adds a weight with its first value.
@@ -111,12 +114,24 @@ impl Builder {
         Ok(&op.outputs)
     }
 
+    /// Sums `term` over a step's micro-batches. Ops that read the sum run once per step.
+    #[track_caller]
+    pub fn accumulate(&mut self, term: TensorId) -> Result<TensorId> {
+        self.op(Accumulate, &[term])
+    }
+
+    /// Gives `weight` a new value when the step ends. Until then its readers see the old one.
+    #[track_caller]
+    pub fn update(&mut self, weight: TensorId, value: TensorId) -> Result<()> {
+        self.multi_op(Arc::new(Update), &[weight, value]).map(drop)
+    }
+
     /// Makes `tensor` an output that each run gives under `name`.
     pub fn output(&mut self, name: &str, tensor: TensorId) {
         if self.graph[tensor].name.is_empty() {
             self.set_name(tensor, name);
         }
-        self.graph.outputs.push(Port { name: name.into(), tensor });
+        self.graph.outputs.push(Port { name: name.into(), tensor, is_per_step: false });
     }
 
     /// Pins the ops that `build` adds. Scopes nest, and the inner one wins where both speak.
@@ -178,6 +193,12 @@ impl Builder {
         let tensor =
             self.source(&weight.name, ty, Source::Weight(self.graph.weights.next_key()))?;
         self.graph.weights.push(weight);
+        Ok(tensor)
+    }
+
+    fn port(&mut self, name: &str, ty: TensorType, is_per_step: bool) -> Result<TensorId> {
+        let tensor = self.source(name, ty, Source::Input)?;
+        self.graph.inputs.push(Port { name: name.into(), tensor, is_per_step });
         Ok(tensor)
     }
 

@@ -102,9 +102,7 @@ impl Graph {
         match self[tensor].source {
             Source::Input => false,
             Source::Weight(_) => true,
-            Source::Op(op) => {
-                self[op].access != Access::Transfer || !self[op].operator.is::<HostStore>()
-            }
+            Source::Op(op) => !self[op].moves_as::<HostStore>(),
         }
     }
 }

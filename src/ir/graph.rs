@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Origin, OriginId, Placement, Provenance, TensorLocation, Weight, WeightId};
 use crate::id::{Interner, id};
-use crate::ops::{Access, Operator, Signature};
+use crate::ops::{Access, IpuCopy, Operator, Restore, Signature, Stash};
 use crate::tensor::TensorType;
 
 /// The most ops that a graph may have before it is lowered.
@@ -44,6 +44,18 @@ pub struct Op {
     pub hints: Hints,
     /// The operator's access pattern, kept here because every pass asks for it.
     pub access: Access,
+}
+
+impl Op {
+    /// Whether it is the transfer op `T`.
+    pub(crate) fn moves_as<T: Operator>(&self) -> bool {
+        self.access == Access::Transfer && self.operator.is::<T>()
+    }
+
+    /// Whether it only joins two IPUs or two cycles. Such an op does not tie its stage to its IPU.
+    pub(crate) fn is_bridge(&self) -> bool {
+        self.moves_as::<IpuCopy>() || self.moves_as::<Stash>() || self.moves_as::<Restore>()
+    }
 }
 
 /// The user's advice on one op.
@@ -90,6 +102,8 @@ pub struct Port {
     pub name: CompactString,
     /// The tensor that it gives or takes.
     pub tensor: TensorId,
+    /// Whether an input has one value for the whole step, not one for each micro-batch.
+    pub is_per_step: bool,
 }
 
 /// A model: ops in an order in which each follows the ops that make its inputs.
@@ -126,14 +140,6 @@ impl Graph {
     /// A tensor's type.
     pub fn type_of(&self, tensor: TensorId) -> &TensorType {
         &self.types[self.tensors[tensor].ty]
-    }
-
-    /// The type of each of `ports`, by name.
-    pub(crate) fn port_types<'a>(
-        &self,
-        ports: &'a [Port],
-    ) -> indexmap::IndexMap<&'a str, TensorType> {
-        ports.iter().map(|port| (port.name.as_str(), self.type_of(port.tensor).clone())).collect()
     }
 
     /// The op that makes a tensor.

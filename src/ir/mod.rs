@@ -8,9 +8,11 @@ mod graph;
 mod location;
 mod names;
 mod origin;
+mod phases;
 mod placement;
 mod print;
 mod spelling;
+mod stages;
 mod verify;
 mod weight;
 
@@ -21,7 +23,11 @@ pub use graph::{Graph, Hints, MAX_OPS, Op, OpId, Port, Source, Tensor, TensorId}
 pub use location::{ReplicatedTensorSharding, TensorLocation, TensorStorage};
 pub(crate) use names::Names;
 pub use origin::{Origin, OriginId, Provenance};
+pub use phases::Batching;
+pub(crate) use phases::Phases;
 pub use placement::Placement;
 pub(crate) use print::TEXT_VERSION;
 pub(crate) use spelling::tensor_name;
+pub use stages::Stage;
+pub(crate) use stages::Stages;
 pub use weight::{DataFile, Weight, WeightData, WeightId};

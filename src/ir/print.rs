@@ -69,6 +69,7 @@ impl Printer<'_> {
         for port in &graph.inputs {
             write!(f, "input {}: {}", self.name(port.tensor), graph.type_of(port.tensor))?;
             self.write_alias(f, port.tensor, &port.name)?;
+            f.write_str(if port.is_per_step { " per_step" } else { "" })?;
             self.end_declaration(f, port.tensor)?;
         }
         let mut first_holders = SecondaryMap::<WeightId, Option<TensorId>>::new();

@@ -68,7 +68,7 @@ impl Graph {
         verifier.breaches
     }
 
-    fn mention(&self, tensor: TensorId) -> String {
+    pub(crate) fn mention(&self, tensor: TensorId) -> String {
         match self[tensor].name.as_str() {
             "" => tensor.to_string(),
             name => format!("{name:?}"),
@@ -96,7 +96,7 @@ impl<'a> Verifier<'a> {
 
     fn check_graph(&mut self) {
         let graph = self.graph;
-        for Port { name, tensor } in &graph.inputs {
+        for Port { name, tensor, .. } in &graph.inputs {
             if graph[*tensor].source != Source::Input || !self.made.insert(*tensor) {
                 self.report(format!("input {name:?} has no tensor of its own from the host"));
             }
@@ -117,7 +117,7 @@ impl<'a> Verifier<'a> {
             }
         }
         self.op = None;
-        for Port { name, tensor } in &graph.outputs {
+        for Port { name, tensor, .. } in &graph.outputs {
             if !self.is_available(*tensor) {
                 self.report(format!("nothing makes output {name:?}"));
             }

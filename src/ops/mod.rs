@@ -12,6 +12,7 @@ mod operator;
 mod pool;
 mod reduce;
 mod registry;
+mod training;
 mod transfer;
 mod unary;
 mod view;
@@ -28,7 +29,8 @@ pub use operator::{Access, Attributes, OpResult, Operator, Signature, Types, att
 pub use pool::{Pool, Pooling};
 pub use reduce::{ArgReduce, Reduce, Reduction};
 pub use registry::Registry;
-pub use transfer::{HostLoad, HostStore, IpuCopy};
+pub use training::{Accumulate, Update};
+pub use transfer::{HostLoad, HostStore, IpuCopy, Restore, Stash};
 pub use unary::{Cast, Unary};
 pub(crate) use view::rearrange;
 pub use view::{Broadcast, Concat, Reshape, Slice, Transpose};

@@ -29,7 +29,8 @@ pub enum Access {
     Creator,
     /// It reads its operands wherever they lie, and writes its outputs in any layout.
     Barrier,
-    /// It moves data unchanged between IPUs, tile sets, cycles or memories. Only passes make these.
+    /// It carries data between IPUs, tile sets, cycles, steps or memories. Only the built-in ops
+    /// that the passes and the simulator know by type have this pattern.
     Transfer,
 }
 

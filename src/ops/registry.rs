@@ -19,6 +19,7 @@ pub struct Registry {
 impl Default for Registry {
     fn default() -> Self {
         let mut registry = Self { makers: IndexMap::new() };
+        super::training::register(&mut registry);
         super::transfer::register(&mut registry);
         super::view::register(&mut registry);
         super::unary::register(&mut registry);

@@ -10,6 +10,8 @@ pub(super) fn register(registry: &mut Registry) {
     registry.add_plain(HostLoad);
     registry.add_plain(HostStore);
     registry.add_plain(IpuCopy);
+    registry.add::<Stash>("Stash");
+    registry.add_plain(Restore);
 }
 
 /// Brings a graph input from the host to the tiles.
@@ -23,6 +25,18 @@ pub struct HostStore;
 /// Brings each input from the IPU that holds it to this op's IPU, as the output of the same index.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IpuCopy;
+
+/// Writes its input to this micro-batch's slot of a ring, where it waits for a later cycle.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stash {
+    /// The ring's slots. Micro-batch `m` uses slot `m mod depth`.
+    pub depth: u32,
+}
+
+/// Reads this micro-batch's slot of a ring.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restore;
 
 macro_rules! transfer_operator {
     ($name:ident, at most $most:expr, $work:expr) => {
@@ -47,7 +61,8 @@ macro_rules! transfer_operator {
             }
 
             fn work(&self, signature: &Signature<'_>) -> Work {
-                $work(signature.output_bytes())
+                let work: fn(u64) -> Work = $work;
+                work(signature.output_bytes())
             }
 
             fn run(&self, inputs: &[HostTensor], _: &[&TensorType]) -> OpResult<Vec<HostTensor>> {
@@ -59,3 +74,5 @@ macro_rules! transfer_operator {
 transfer_operator!(HostLoad, at most 1, Work::Host);
 transfer_operator!(HostStore, at most 1, Work::Host);
 transfer_operator!(IpuCopy, at most usize::MAX, Work::Link);
+transfer_operator!(Stash, at most 1, |bytes| Work::Vector { bytes, exchanged: 0 });
+transfer_operator!(Restore, at most 1, |bytes| Work::Vector { bytes, exchanged: 0 });

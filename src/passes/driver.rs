@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::unwind::Unwound;
 use super::{
-    Options, allocate, emit, ipu_copies, locate, merge_copies, place, schedule, simplify, unwind,
+    Options, allocate, emit, ipu_copies, locate, merge_copies, pipeline, place, schedule, simplify,
+    unwind,
 };
 use crate::ir::Graph;
 use crate::keyword::keyword_enum;
@@ -18,12 +19,14 @@ keyword_enum! {
     pub enum Pass ("pass") {
         /// Leaves no dead op, folds small constant subgraphs and composes chains of views.
         Simplify = "simplify",
-        /// Gives every op a virtual graph. A pin never moves.
+        /// Gives every op a virtual graph, and in a pipeline a stage. A pin never moves.
         Place = "place",
         /// Leaves only `IpuCopy` ops reading another IPU's tensors.
         InsertIpuCopies = "insert-ipu-copies",
         /// Makes loads and stores explicit ops.
         Locate = "locate",
+        /// Sends whatever is read cycles after it is written through a stash.
+        Pipeline = "pipeline",
         /// Makes every tensor a view of variables with tile mappings.
         Unwind = "unwind",
         /// Chooses one order, with a low peak of live bytes.
@@ -118,6 +121,7 @@ impl<'a> Lowering<'a> {
             Pass::Place => place::run(graph, options, self.pinned_ipus, &mut self.planner)?,
             Pass::InsertIpuCopies => ipu_copies::run(graph)?,
             Pass::Locate => locate::run(graph)?,
+            Pass::Pipeline => pipeline::run(graph)?,
             Pass::Unwind => self.unwound = Some(self.take_unwound()?),
             Pass::Schedule => {
                 let unwound = self.take_unwound()?;

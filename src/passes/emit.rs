@@ -1,15 +1,17 @@
 //! Makes the steps, finds each variable's lifetime, and lets elementwise ops overwrite operands
 //! that die with them.
 
+use std::cmp::Reverse;
+
 use cranelift_entity::SecondaryMap;
-use smallvec::smallvec;
 
 use super::Options;
+use super::schedule::ends_cycle;
 use super::unwind::Unwound;
-use crate::ir::{Graph, OpId};
+use crate::ir::{Graph, OpId, Stages};
 use crate::layout::{Planner, VariableId, View};
-use crate::ops::Access;
-use crate::program::{Action, Category, Compute, Program, Step, Storage, emit_copy};
+use crate::ops::{Access, Accumulate, Stash, Update};
+use crate::program::{Action, Category, Compute, Program, Step, Storage, Timing, emit_copy};
 use crate::target::Work;
 
 pub(super) fn run(
@@ -20,12 +22,15 @@ pub(super) fn run(
     ipus: u32,
 ) -> Program {
     let Unwound { layouts, views, reasons, mut computes, mut pairs, .. } = unwound;
-    let storage = SecondaryMap::with_capacity(layouts.variables.len());
-    let device = options.device.clone();
+    let (storage, phases) = (SecondaryMap::with_capacity(layouts.variables.len()), graph.phases());
+    let (device, batching, stages) =
+        (options.device.clone(), options.batching, Stages::new(&graph, &phases));
     let mut program = Program {
         graph,
         device,
+        batching,
         ipus,
+        stages,
         layouts,
         plans,
         views,
@@ -34,17 +39,30 @@ pub(super) fn run(
         steps: Vec::new(),
         peaks: Vec::new(),
     };
+    let graph = &program.graph;
     let step = |&op: &OpId| {
         let action = match computes[op].take() {
             Some(compute) => Action::Compute(compute),
-            None if program.graph[op].access == Access::View => Action::View,
-            None => emit_copy(
-                program.graph[op].outputs.iter().filter_map(|output| pairs.remove(output)),
-            ),
+            None if graph[op].access == Access::View => Action::View,
+            None => emit_copy(graph[op].outputs.iter().filter_map(|output| pairs.remove(output))),
         };
-        Step { op, cycles: cycles(&program, op, &action), action }
+        let is_once = phases.once.contains(op) || graph[op].moves_as::<Update>();
+        let timing = if is_once {
+            Timing::Once
+        } else {
+            Timing::Cycle { delay: program.stages.delay(graph[op].placed.stage) }
+        };
+        Step { op, timing, cycles: cycles(&program, op, &action), action }
     };
-    program.steps = program.graph.order().iter().map(step).collect();
+    // Later stages run first, so every buffer is read before the next micro-batch is written to it.
+    let mut order = graph.order().to_vec();
+    order.sort_by_cached_key(|&op| {
+        let (is_once, is_update) = (phases.once.contains(op), graph[op].moves_as::<Update>());
+        let delay =
+            if is_once || is_update { 0 } else { program.stages.delay(graph[op].placed.stage) };
+        (is_update, is_once, ends_cycle(graph, op, &phases.once), Reverse(delay))
+    });
+    program.steps = order.iter().map(step).collect();
     find_lifetimes(&mut program);
     overwrite_dying_operands(&mut program);
     program
@@ -75,29 +93,45 @@ fn cycles(program: &Program, id: OpId, action: &Action) -> u64 {
 fn find_lifetimes(program: &mut Program) {
     let Program { graph, views, storage, steps, .. } = program;
     let end = steps.len().saturating_sub(1) as u32;
-    for (at, step) in (0..).zip(steps.iter()) {
+    let cycle_end =
+        steps.partition_point(|step| step.timing != Timing::Once).saturating_sub(1) as u32;
+    // First each variable gets the lifetime that its first write gives it.
+    for (at, step) in
+        (0..).zip(steps.iter()).filter(|(_, step)| !matches!(step.action, Action::View))
+    {
         let op = &graph[step.op];
-        let mut touch = |variable: VariableId, category: Category, owner| {
-            let live = smallvec![if category == Category::Weight { (0, end) } else { (at, at) }];
-            let storage =
-                storage[variable].get_or_insert(Storage { category, owner, live, offsets: [0; 2] });
-            storage.live[0].1 = storage.live[0].1.max(at);
-        };
-        for &tensor in &op.inputs {
-            views[tensor]
-                .variables()
-                .for_each(|variable| touch(variable, Category::Weight, Some(tensor)));
-        }
-        let category = if matches!(step.action, Action::Copy(_)) {
-            Category::CopyDestination
-        } else {
-            Category::Activation
+        let (category, live) = match &step.action {
+            Action::Copy(_) if op.placed.stage.is_some() && step.timing != Timing::Once => {
+                (Category::CopyDestination, (at, cycle_end))
+            }
+            Action::Copy(_) => (Category::CopyDestination, (at, at)),
+            _ if op.moves_as::<Stash>() => (Category::Ring, (0, cycle_end)),
+            _ if op.moves_as::<Accumulate>() => (Category::Sum, (0, cycle_end)),
+            _ => (Category::Activation, (at, at)),
         };
         for &tensor in &op.outputs {
-            views[tensor].variables().for_each(|variable| touch(variable, category, Some(tensor)));
+            for variable in views[tensor].variables() {
+                storage[variable].get_or_insert(Storage::new(category, Some(tensor), live));
+            }
         }
         if let Action::Compute(Compute { scratch: Some(scratch), .. }) = step.action {
-            touch(scratch, Category::Scratch, None);
+            storage[scratch] = Some(Storage::new(Category::Scratch, None, (at, at)));
+        }
+    }
+    // Then each use extends it. A use before the write is of the last cycle's value.
+    for (at, step) in (0..).zip(steps.iter()) {
+        let op = &graph[step.op];
+        for &tensor in op.inputs.iter().chain(&op.outputs) {
+            for variable in views[tensor].variables() {
+                let live = &mut storage[variable]
+                    .get_or_insert_with(|| Storage::new(Category::Weight, Some(tensor), (0, end)))
+                    .live;
+                if at < live[0].0 {
+                    live.insert(0, (0, at));
+                }
+                let latest = live.partition_point(|range| range.0 <= at) - 1;
+                live[latest].1 = live[latest].1.max(at);
+            }
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Leaves only `IpuCopy` ops reading another IPU's tensors. A weight that several IPUs need is
 //! resident on each, and never travels.
 
+use cranelift_entity::{EntitySet, SecondaryMap};
+
 use super::localise::{Crossing, Demand, localise};
-use crate::ir::{Cause, Graph, OpId, Placement, Source, Tensor, TensorId};
-use crate::ops::{Access, HostLoad, IpuCopy};
+use crate::ir::{Cause, Graph, OpId, Placement, Source, Tensor, TensorId, WeightId};
+use crate::ops::{HostLoad, IpuCopy, Update};
 use crate::{Error, Result};
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
@@ -14,9 +16,35 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
             graph.describe(op)
         )));
     }
-    match graph.order().iter().all(|op| ipu(op) == Some(0)) {
-        true => Ok(()),
-        false => localise(graph, &mut BetweenIpus),
+    if graph.order().iter().all(|op| ipu(op) == Some(0)) {
+        return Ok(());
+    }
+    localise(graph, &mut BetweenIpus)?;
+    if graph.is_training() {
+        update_every_holder(graph);
+        localise(graph, &mut BetweenIpus)?;
+    }
+    Ok(())
+}
+
+/// Repeats each update for the other IPUs on which its weight is resident.
+fn update_every_holder(graph: &mut Graph) {
+    let mut updates: SecondaryMap<WeightId, Option<OpId>> = SecondaryMap::new();
+    let mut updated = EntitySet::new();
+    for &op in graph.order().iter().filter(|&&op| graph[op].moves_as::<Update>()) {
+        if let Source::Weight(weight) = graph[graph[op].inputs[0]].source {
+            updates[weight] = Some(op);
+            updated.insert(graph[op].inputs[0]);
+        }
+    }
+    for (holder, weight) in graph.weight_tensors() {
+        if let Some(update) = updates[weight].filter(|_| !updated.contains(holder)) {
+            let twin = graph.duplicate_op(update);
+            let placed = graph[holder].placed;
+            let op = &mut graph.ops[twin];
+            (op.inputs[0], op.placed, op.pinned) = (holder, placed, Placement::default());
+            graph.order.push(twin);
+        }
     }
 }
 
@@ -29,8 +57,7 @@ impl Crossing for BetweenIpus {
 
     fn needs(&self, graph: &Graph, op: OpId) -> Option<Placement> {
         let op = &graph[op];
-        let reads_afar = op.access == Access::Transfer
-            && (op.operator.is::<IpuCopy>() || op.operator.is::<HostLoad>());
+        let reads_afar = op.moves_as::<IpuCopy>() || op.moves_as::<HostLoad>();
         (!reads_afar).then_some(op.placed)
     }
 

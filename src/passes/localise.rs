@@ -96,7 +96,12 @@ impl<C: Crossing> Router<'_, C> {
             let latest = homes.clone().flatten().max_by_key(|home| home.stage);
             let place = |home: Option<Placement>| home.map(|home| self.crossing.place(home));
             let is_shared = homes.into_iter().all(|home| place(home) == place(latest));
-            self.homes[op.outputs[0]] = latest.filter(|_| is_shared);
+            let stays = |home: &Placement| {
+                home.ipu == op.placed.ipu && place(Some(*home)) == place(Some(op.placed))
+            };
+            self.homes[op.outputs[0]] = latest
+                .filter(|_| is_shared)
+                .map(|home| if stays(&home) { op.placed } else { home });
         }
     }
 

@@ -4,7 +4,7 @@ use compact_str::format_compact;
 use cranelift_entity::SecondaryMap;
 
 use crate::Result;
-use crate::ir::{Cause, Graph, OpId, Source, TensorId};
+use crate::ir::{Cause, Graph, OpId, Port, Source, TensorId};
 use crate::ops::{HostLoad, HostStore};
 
 const PASS: &str = "locate";
@@ -12,7 +12,7 @@ const PASS: &str = "locate";
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let mut order =
         Vec::with_capacity(graph.order.len() + graph.inputs.len() + graph.outputs.len());
-    load_inputs(graph, &mut order)?;
+    load_inputs(graph, |_| true, &mut order)?;
     order.append(&mut graph.order);
     let mut stored: SecondaryMap<TensorId, Option<TensorId>> = SecondaryMap::new();
     for at in 0..graph.outputs.len() {
@@ -34,7 +34,11 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
 }
 
 /// The tensor that ops read keeps its id and name, and the port gets a new one on the host.
-fn load_inputs(graph: &mut Graph, order: &mut Vec<OpId>) -> Result<()> {
+pub(super) fn load_inputs(
+    graph: &mut Graph,
+    is_chosen: fn(&Port) -> bool,
+    order: &mut Vec<OpId>,
+) -> Result<()> {
     let mut needed_by: SecondaryMap<TensorId, Option<Option<OpId>>> = SecondaryMap::new();
     let is_input = |tensor: &TensorId| graph[*tensor].source == Source::Input;
     for tensor in graph.outputs.iter().map(|port| port.tensor).filter(is_input) {
@@ -49,7 +53,9 @@ fn load_inputs(graph: &mut Graph, order: &mut Vec<OpId>) -> Result<()> {
     }
     for at in 0..graph.inputs.len() {
         let tensor = graph.inputs[at].tensor;
-        let Some(reader) = needed_by[tensor] else { continue };
+        let Some(reader) = needed_by[tensor].filter(|_| is_chosen(&graph.inputs[at])) else {
+            continue;
+        };
         let host = graph.tensors.push(graph[tensor].clone());
         graph.tensors[host].name = format_compact!("{}.host", graph[tensor].name);
         let load = graph.derive(

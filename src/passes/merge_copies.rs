@@ -6,17 +6,23 @@ use crate::ir::{Graph, OpId, Provenance, Source, TensorId};
 use crate::ops::{Access, IpuCopy};
 
 pub(super) fn run(graph: &mut Graph) {
+    let once = graph.phases().once;
     let mut order = Vec::with_capacity(graph.order.len());
     // The copy that others may join, followed by the views and loads that wait for it.
     let mut open: Vec<OpId> = Vec::new();
     let mut waits_for: SecondaryMap<TensorId, Option<OpId>> = SecondaryMap::new();
     for id in std::mem::take(&mut graph.order) {
         let (op, copy) = (&graph[id], open.first().copied());
-        let is_copy = op.access == Access::Transfer && op.operator.is::<IpuCopy>();
+        let is_copy = op.moves_as::<IpuCopy>();
         let waits = copy.is_some() && op.inputs.iter().any(|&input| waits_for[input] == copy);
         let outputs = op.outputs.clone();
         match copy {
-            Some(copy) if is_copy && !waits && graph[copy].placed == op.placed => {
+            Some(copy)
+                if is_copy
+                    && !waits
+                    && graph[copy].placed == op.placed
+                    && once.contains(copy) == once.contains(id) =>
+            {
                 absorb(graph, copy, id)
             }
             _ if is_copy => {

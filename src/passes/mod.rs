@@ -10,6 +10,7 @@ mod localise;
 mod locate;
 mod merge_copies;
 mod options;
+mod pipeline;
 mod place;
 mod schedule;
 mod simplify;

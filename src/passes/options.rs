@@ -1,5 +1,6 @@
 //! What a user can ask of a lowering.
 
+use crate::ir::Batching;
 use crate::keyword::keyword_enum;
 use crate::target::Device;
 
@@ -21,6 +22,9 @@ keyword_enum! {
 pub struct Options {
     /// What to lower for.
     pub device: Device,
+    /// Whether to pipeline, and over how many micro-batches. Without, the IPUs run in turn and
+    /// stage pins are ignored.
+    pub batching: Batching,
     /// How tensors get their layouts.
     pub layout: LayoutMode,
     /// Whether to verify the graph after every pass. It is on in debug builds.
@@ -30,7 +34,12 @@ pub struct Options {
 impl Options {
     /// The defaults, for `device`.
     pub fn new(device: Device) -> Self {
-        Self { device, layout: LayoutMode::default(), check: cfg!(debug_assertions) }
+        Self {
+            device,
+            batching: Batching::default(),
+            layout: LayoutMode::default(),
+            check: cfg!(debug_assertions),
+        }
     }
 }
 

@@ -1,19 +1,20 @@
 //! Chooses one order, with a low peak of live variables and scratch on each IPU.
 //!
-//! The ops are cut into runs on one IPU, and the solver orders each run. Views, loads and copies
+//! The ops are cut into runs on one IPU and in one stage, and the solver orders each run. Views, loads and copies
 //! then move to just before their first reader, and stores to just after their producer.
 
-use cranelift_entity::{EntityRef, SecondaryMap};
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 
 use super::place::ipu_ranks;
 use super::unwind::Unwound;
 use crate::ir::{Graph, OpId, TensorId};
 use crate::layout::VariableId;
-use crate::ops::{Access, HostStore};
+use crate::ops::{Access, Accumulate, HostStore, IpuCopy, Stash};
 use crate::solve::order::{Buffer, Tasks, order};
 
 pub(super) fn run(graph: &mut Graph, unwound: &Unwound) {
-    settle(graph, unwound);
+    let once = graph.phases().once;
+    settle(graph, unwound, &once);
     let ipu = |op: OpId| graph[op].placed.ipu.unwrap_or(0);
     let edges = graph.order.iter().flat_map(|&op| {
         graph[op]
@@ -24,7 +25,14 @@ pub(super) fn run(graph: &mut Graph, unwound: &Unwound) {
     });
     let ranks = ipu_ranks(edges);
     let mut ops = graph.order.clone();
-    ops.sort_by_key(|&op| ranks.get(ipu(op) as usize).copied().unwrap_or(ipu(op)));
+    let run_of = |op: OpId| match graph[op].placed.stage.filter(|_| !once.contains(op)) {
+        Some(stage) if ends_cycle(graph, op, &once) => (false, stage, true, ipu(op)),
+        Some(stage) => (false, stage, false, 0),
+        None => {
+            (once.contains(op), ranks.get(ipu(op) as usize).copied().unwrap_or(ipu(op)), false, 0)
+        }
+    };
+    ops.sort_by_cached_key(|&op| run_of(op));
 
     let mut last_use: SecondaryMap<VariableId, u32> =
         SecondaryMap::with_capacity(unwound.layouts.variables.len());
@@ -39,11 +47,18 @@ pub(super) fn run(graph: &mut Graph, unwound: &Unwound) {
         buffer_of: SecondaryMap::new(),
         start: 0,
     };
-    for run in ops.chunk_by_mut(|&left, &right| ipu(left) == ipu(right)) {
+    for run in
+        ops.chunk_by_mut(|&left, &right| ipu(left) == ipu(right) && run_of(left) == run_of(right))
+    {
         runs.reorder(run);
     }
     graph.order = ops;
-    settle(graph, unwound);
+    settle(graph, unwound, &once);
+}
+
+/// Whether `op` is a copy from one stage of a pipeline to another.
+pub(super) fn ends_cycle(graph: &Graph, op: OpId, once: &EntitySet<OpId>) -> bool {
+    graph[op].moves_as::<IpuCopy>() && graph[op].placed.stage.is_some() && !once.contains(op)
 }
 
 fn variables<'a>(
@@ -130,12 +145,18 @@ impl Runs<'_> {
 
 /// Moves each op that only makes data available to just before its first reader, and each op that
 /// only takes data away to just after the last op that it waits for.
-fn settle(graph: &mut Graph, unwound: &Unwound) {
-    let is_eager =
-        |op: OpId| graph[op].access == Access::Transfer && graph[op].operator.is::<HostStore>();
+fn settle(graph: &mut Graph, unwound: &Unwound, once: &EntitySet<OpId>) {
+    let is_eager = |op: OpId| {
+        graph[op].moves_as::<HostStore>()
+            || graph[op].moves_as::<Stash>()
+            || graph[op].moves_as::<Accumulate>()
+    };
     let is_lazy = |op: OpId| match graph[op].access {
         Access::View => unwound.computes[op].is_none(),
-        access => access == Access::Transfer && !is_eager(op),
+        Access::Transfer => {
+            !(is_eager(op) || graph[op].outputs.is_empty() || ends_cycle(graph, op, once))
+        }
+        _ => false,
     };
     let producers = |op: OpId| graph[op].inputs.iter().filter_map(|&input| graph.producer(input));
     let mut ready_at: Vec<Option<u32>> = vec![None; graph.ops.len()];

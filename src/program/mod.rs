@@ -6,11 +6,11 @@ mod storage;
 use cranelift_entity::{EntityRef, SecondaryMap};
 use indexmap::IndexMap;
 
-pub use step::{Action, Compute, Step, emit_copy};
+pub use step::{Action, Compute, Step, Timing, emit_copy};
 pub use storage::{Block, Category};
 pub(crate) use storage::{LayoutReason, Storage};
 
-use crate::ir::{Graph, TensorId};
+use crate::ir::{Batching, Graph, Stage, Stages, TensorId};
 use crate::layout::{Layouts, Planner, VariableId, View};
 use crate::target::Device;
 use crate::tensor::TensorType;
@@ -20,7 +20,9 @@ use crate::tensor::TensorType;
 pub struct Program {
     pub(crate) graph: Graph,
     pub(crate) device: Device,
+    pub(crate) batching: Batching,
     pub(crate) ipus: u32,
+    pub(crate) stages: Stages,
     pub(crate) layouts: Layouts,
     pub(crate) plans: Planner,
     pub(crate) views: SecondaryMap<TensorId, View>,
@@ -50,15 +52,26 @@ impl Program {
 
     /// The arrays that a run takes.
     pub fn input_types(&self) -> IndexMap<&str, TensorType> {
-        self.graph.port_types(self.graph.inputs())
+        self.graph.input_types(self.batching)
     }
 
     /// The arrays that a run gives.
     pub fn output_types(&self) -> IndexMap<&str, TensorType> {
-        self.graph.port_types(self.graph.outputs())
+        self.graph.output_types(self.batching)
     }
 
-    /// The steps, in order.
+    /// The stages of a pipeline, in order. Other programs have none.
+    pub fn stages(&self) -> &[Stage] {
+        &self.stages.0
+    }
+
+    /// The cycles of one step: the micro-batches, plus those that fill and flush the pipeline.
+    pub fn cycles_per_step(&self) -> u64 {
+        self.batching.micro_batch_count()
+            + self.stages().last().map_or(0, |stage| u64::from(stage.delay))
+    }
+
+    /// One cycle's steps in order, then those that run once.
     pub fn steps(&self) -> &[Step] {
         &self.steps
     }

@@ -11,10 +11,24 @@ use crate::layout::{CopyPair, PlanId, VariableId};
 pub struct Step {
     /// The op, in [`Program::graph`](super::Program::graph).
     pub op: OpId,
+    /// When it runs.
+    pub timing: Timing,
     /// What it does to memory.
     pub action: Action,
     /// The cost model's estimate.
     pub cycles: u64,
+}
+
+/// When a step runs. A program stores one cycle, and fill and flush are only this guard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// In cycle `c`, on micro-batch `c - delay`, if there is such a micro-batch.
+    Cycle {
+        /// The cycles by which it lags the first stage.
+        delay: u32,
+    },
+    /// Once per step, after the last cycle.
+    Once,
 }
 
 /// What a step does to memory.

@@ -13,6 +13,8 @@ keyword_enum! {
         Weight = "weight",
         Activation = "activation",
         CopyDestination = "copy",
+        Ring = "stash",
+        Sum = "sum",
         Scratch = "scratch",
     }
 }
@@ -42,6 +44,12 @@ pub(crate) struct Storage {
     pub live: Lifetime,
     /// Its address before its tiles wrap around, and after.
     pub offsets: [u64; 2],
+}
+
+impl Storage {
+    pub(crate) fn new(category: Category, owner: Option<TensorId>, live: (u32, u32)) -> Self {
+        Self { category, owner, live: [live].into_iter().collect(), offsets: [0; 2] }
+    }
 }
 
 /// `bytes` at `offset` on each of `tiles` consecutive tiles, numbered within the IPU.

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use super::Totals;
 use crate::ir::{Names, Provenance, TensorId};
 use crate::layout::{CopyPair, VariableId};
-use crate::program::{Action, Program, Step};
+use crate::program::{Action, Program, Step, Timing};
 use crate::target::TileSet;
 use crate::tensor::DType;
 
@@ -35,6 +35,7 @@ pub fn write_json(program: &Program, mut writer: impl io::Write) -> io::Result<(
             tile_set: tile_set_name(op.placed.tile_set.unwrap_or_default()),
             inputs: tensor_names(&op.inputs),
             outputs: tensor_names(&op.outputs),
+            once: step.timing == Timing::Once,
             bytes: match &step.action {
                 Action::Copy(pairs) => Some(pairs.iter().map(CopyPair::bytes).sum()),
                 _ => None,
@@ -79,7 +80,7 @@ pub fn write_json(program: &Program, mut writer: impl io::Write) -> io::Result<(
             bytes_per_tile: target.bytes_per_tile,
             reserved_bytes_per_tile: target.reserved_bytes_per_tile,
         },
-        pipelined: false,
+        pipelined: program.batching.micro_batches.is_some(),
         ops: Seq(program.steps.iter().map(op)),
         tensors: Map(tensors.iter().map(tensor)),
         variables: Map(variables),
@@ -89,7 +90,10 @@ pub fn write_json(program: &Program, mut writer: impl io::Write) -> io::Result<(
             ipu_copy_bytes: totals.ipu_copy_bytes,
             rearranged_bytes: totals.rearranged_bytes,
             rearranged_weight_bytes: totals.rearranged_weight_bytes,
-            stage_cycles: totals.ipus.iter().map(|ipu| ipu.cycles).collect(),
+            stage_cycles: match program.batching.micro_batches {
+                Some(_) => totals.stage_cycles,
+                None => totals.ipus.iter().map(|ipu| ipu.cycles).collect(),
+            },
         },
     };
     serde_json::to_writer(&mut writer, &plan)?;
@@ -132,6 +136,8 @@ struct OpEntry<'a> {
     outputs: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    once: bool,
 }
 
 #[derive(Serialize)]

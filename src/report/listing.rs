@@ -7,7 +7,7 @@ use cranelift_entity::SecondaryMap;
 
 use crate::ir::{Names, TensorId, tensor_name};
 use crate::layout::{CopyPair, VariableId};
-use crate::program::{Action, Program, Step, Storage};
+use crate::program::{Action, Program, Step, Storage, Timing};
 
 /// Prints a program's variables, then its steps.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +42,9 @@ impl Printer<'_, '_> {
                 self.program.layouts[variable.site.mapping]
             )?;
         }
+        if variable.slots > 1 {
+            write!(self.f, " {} slots,", variable.slots)?;
+        }
         for block in self.program.blocks(id) {
             let last = block.first_tile + block.tiles - 1;
             write!(
@@ -57,7 +60,14 @@ impl Printer<'_, '_> {
 
     fn step(&mut self, at: usize, step: &Step) -> fmt::Result {
         let op = &self.program.graph[step.op];
-        write!(self.f, "  {at} ipu {}: ", op.placed.ipu.unwrap_or(0))?;
+        write!(self.f, "  {at} ipu {}", op.placed.ipu.unwrap_or(0))?;
+        match step.timing {
+            Timing::Once => write!(self.f, " once: ")?,
+            Timing::Cycle { delay } if op.placed.stage.is_some() => {
+                write!(self.f, " delay {delay}: ")?
+            }
+            Timing::Cycle { .. } => write!(self.f, ": ")?,
+        }
         self.tensors(&op.outputs)?;
         write!(
             self.f,

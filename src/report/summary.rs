@@ -27,8 +27,7 @@ impl fmt::Display for Summary<'_> {
             counted(totals.copies, "op")
         )?;
         writeln!(f, "Rearranged on chip: {}", bytes(totals.rearranged_bytes))?;
-        let cycles = grouped(totals.ipus.iter().map(|ipu| ipu.cycles).sum());
-        writeln!(f, "Pipelined: no; the IPUs run in turn, in an estimated {cycles} cycles")?;
+        self.write_pipeline(f, &totals)?;
         self.write_fit(f)
     }
 }
@@ -59,6 +58,52 @@ impl Summary<'_> {
             }
         }
         Ok(())
+    }
+
+    fn write_pipeline(&self, f: &mut fmt::Formatter<'_>, totals: &Totals) -> fmt::Result {
+        let (program, cycles) = (self.0, totals.step_cycles(self.0));
+        let Some(count) = program.batching.micro_batches.map(|count| u64::from(count.get())) else {
+            writeln!(
+                f,
+                "Pipelined: no; the IPUs run in turn, in an estimated {} cycles",
+                grouped(cycles)
+            )?;
+            if program.graph.order().iter().any(|&op| program.graph[op].pinned.stage.is_some()) {
+                writeln!(f, "  The stage pins were ignored; --micro-batches uses them.")?;
+            }
+            return Ok(());
+        };
+        writeln!(
+            f,
+            "Pipelined: yes, over {}, with --micro-batches {count}",
+            counted(program.stages().len(), "stage")
+        )?;
+        let slowest = (0..totals.stage_cycles.len()).max_by_key(|&at| totals.stage_cycles[at]);
+        for (at, (stage, &cycles)) in program.stages().iter().zip(&totals.stage_cycles).enumerate()
+        {
+            if program.stages().len() <= MOST_ROWS || Some(at) == slowest {
+                let note = if Some(at) == slowest { " (the slowest)" } else { "" };
+                writeln!(
+                    f,
+                    "  Stage {} on IPU {}: {} cycles{note}",
+                    stage.number,
+                    stage.ipu,
+                    grouped(cycles)
+                )?;
+            }
+        }
+        if let Some((ipu, load)) = totals.ipus.iter().enumerate().max_by_key(|(_, ipu)| ipu.cycles)
+        {
+            writeln!(
+                f,
+                "  Bottleneck: IPU {ipu}, at {} cycles a micro-batch",
+                grouped(load.cycles)
+            )?;
+        }
+        let bubble = 100.0 * (1.0 - count as f64 / program.cycles_per_step() as f64);
+        let rate = count as f64 * program.device.target().clock_hz as f64 / cycles.max(1) as f64;
+        writeln!(f, "  Bubble: {bubble:.1}% of the pipeline's cycles go to filling and flushing")?;
+        writeln!(f, "  Estimated micro-batches a second: {rate:.1}")
     }
 
     fn write_fit(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,9 +2,10 @@
 
 use cranelift_entity::EntitySet;
 
+use crate::ir::Placement;
 use crate::layout::Problem;
 use crate::ops::Access;
-use crate::program::{Action, Category, Program};
+use crate::program::{Action, Category, Program, Step, Timing};
 use crate::target::Work;
 
 /// A program's figures, for one replica and one micro-batch.
@@ -13,6 +14,10 @@ use crate::target::Work;
 pub struct Totals {
     /// One entry for each IPU.
     pub ipus: Vec<IpuTotals>,
+    /// For each of [`Program::stages`], its share of its IPU's cycles.
+    pub stage_cycles: Vec<u64>,
+    /// The cycles of the ops that run once per step.
+    pub once_cycles: u64,
     /// The `IpuCopy` ops.
     pub copies: usize,
     /// The bytes that cross the links.
@@ -41,23 +46,29 @@ impl Totals {
         let (graph, target) = (&program.graph, program.device.target());
         let mut totals =
             Self { ipus: vec![IpuTotals::default(); program.ipus as usize], ..Self::default() };
+        totals.stage_cycles = vec![0; program.stages().len()];
         let mut sent = EntitySet::new();
         let is_weight = |id| {
             program.storage[id].as_ref().is_some_and(|storage| storage.category == Category::Weight)
         };
         for step in &program.steps {
             let op = &graph[step.op];
-            let ipu = &mut totals.ipus[op.placed.ipu.unwrap_or(0) as usize];
-            (ipu.ops, ipu.cycles) = (ipu.ops + 1, ipu.cycles + step.cycles);
+            totals.ipus[op.placed.ipu.unwrap_or(0) as usize].ops += 1;
+            totals.charge(program, step, op.placed, step.cycles);
             match &step.action {
                 Action::Copy(pairs) => {
                     totals.copies += 1;
                     for (pair, &source) in pairs.iter().zip(&op.inputs) {
                         totals.ipu_copy_bytes += pair.bytes();
                         if sent.insert(source) {
-                            let sender = graph.placement_of(source).ipu.unwrap_or(0);
-                            totals.ipus[sender as usize].cycles +=
-                                target.cycles(Work::Link(pair.bytes()), 1);
+                            let sender =
+                                Placement { stage: op.placed.stage, ..graph.placement_of(source) };
+                            totals.charge(
+                                program,
+                                step,
+                                sender,
+                                target.cycles(Work::Link(pair.bytes()), 1),
+                            );
                         }
                     }
                 }
@@ -90,5 +101,30 @@ impl Totals {
                 program.layouts.bytes(id);
         }
         totals
+    }
+
+    /// The cycles of one whole step. In a pipeline every cycle waits for the slowest IPU.
+    pub fn step_cycles(&self, program: &Program) -> u64 {
+        let ipus = self.ipus.iter().map(|ipu| ipu.cycles);
+        let cycle = if program.batching.micro_batches.is_some() {
+            ipus.max().unwrap_or(0)
+        } else {
+            ipus.sum()
+        };
+        cycle.saturating_mul(program.cycles_per_step()).saturating_add(self.once_cycles)
+    }
+
+    /// A copy or a stash counts for the next stage of the IPU that it occupies.
+    fn charge(&mut self, program: &Program, step: &Step, placement: Placement, cycles: u64) {
+        let (stages, ipu) = (program.stages(), placement.ipu.unwrap_or(0));
+        if step.timing == Timing::Once {
+            self.once_cycles += cycles;
+            return;
+        }
+        self.ipus[ipu as usize].cycles += cycles;
+        let first = stages.partition_point(|stage| Some(stage.number) < placement.stage);
+        if let Some(later) = stages[first..].iter().position(|stage| stage.ipu == ipu) {
+            self.stage_cycles[first + later] += cycles;
+        }
     }
 }

@@ -1,50 +1,133 @@
-//! The reference interpreter: the graph's own values, with no tiles and no addresses.
+//! The reference interpreter: the graph's own values, with no tiles, addresses or pipeline.
 
 use cranelift_entity::SecondaryMap;
-use indexmap::IndexMap;
 
+use super::arrays::{check_ports, item, set_item, zeros};
 use super::buffer::check_size;
-use crate::error::report_all;
-use crate::ir::{Graph, OpId, Source, TensorId};
-use crate::tensor::{Arrays, HostTensor, TensorType};
+use crate::ir::{Batching, Graph, OpId, Phases, Source, TensorId, WeightId};
+use crate::ops::{Accumulate, Update};
+use crate::tensor::{Arrays, HostTensor};
 use crate::{Error, Result};
 
 /// Runs `graph` op by op with the kernels that the simulator uses, and gives its outputs by name.
 pub fn interpret(graph: &Graph, inputs: &Arrays) -> Result<Arrays> {
-    check_ports("input", &graph.port_types(graph.inputs()), inputs)?;
-    let mut values = Values::new(graph);
-    for port in graph.inputs() {
-        values.keep(port.tensor, inputs[port.name.as_str()].clone());
-    }
-    for &id in graph.order() {
-        let operands = graph[id].inputs.iter().map(|&tensor| values.read(tensor));
-        let results = run_kernel(graph, id, &operands.collect::<Result<Vec<_>>>()?)?;
-        for (&tensor, value) in graph[id].outputs.iter().zip(results) {
-            values.keep(tensor, value);
-        }
-    }
-    let outputs = graph.outputs().iter();
-    outputs.map(|port| Ok((port.name.to_string(), values.read(port.tensor)?))).collect()
+    Interpreter::new(graph, Batching::default())?.step(inputs)
 }
 
-/// Checks that `given` has each of `ports`, with its type, and nothing else. `what` is "input" or
-/// "output".
-pub(super) fn check_ports(
-    what: &str,
-    ports: &IndexMap<&str, TensorType>,
-    given: &Arrays,
-) -> Result<()> {
-    let mut problems = Vec::new();
-    for (&name, wanted) in ports {
-        match given.get(name).map(HostTensor::ty) {
-            None => problems.push(format!("{what} {name:?} ({wanted}) is missing")),
-            Some(ty) if ty == wanted => {}
-            Some(ty) => problems.push(format!("{what} {name:?} must be {wanted}, not {ty}")),
+/// Runs a graph one whole micro-batch after another, and keeps its weights from step to step.
+#[derive(Debug)]
+pub struct Interpreter<'a> {
+    graph: &'a Graph,
+    batching: Batching,
+    phases: Phases,
+    /// A weight is loaded at its first read.
+    weights: SecondaryMap<WeightId, Option<HostTensor>>,
+    values: SecondaryMap<TensorId, Option<HostTensor>>,
+    /// The op after which a value is dropped. Outputs and what outlives a micro-batch have none.
+    last_reader: SecondaryMap<TensorId, Option<OpId>>,
+}
+
+impl<'a> Interpreter<'a> {
+    /// An interpreter whose weights have their first values.
+    pub fn new(graph: &'a Graph, batching: Batching) -> Result<Self> {
+        graph.check_phases(batching)?;
+        let (phases, mut last_reader) = (graph.phases(), SecondaryMap::new());
+        for &op in graph.order() {
+            graph[op].inputs.iter().for_each(|&input| last_reader[input] = Some(op));
         }
+        let read_late = graph
+            .order()
+            .iter()
+            .filter(|&&op| phases.once.contains(op))
+            .flat_map(|&op| graph[op].inputs.iter().copied());
+        read_late
+            .chain(graph.outputs().iter().map(|port| port.tensor))
+            .for_each(|tensor| last_reader[tensor] = None);
+        Ok(Self {
+            graph,
+            batching,
+            phases,
+            weights: SecondaryMap::new(),
+            values: SecondaryMap::new(),
+            last_reader,
+        })
     }
-    let unknown = given.keys().filter(|name| !ports.contains_key(name.as_str()));
-    problems.extend(unknown.map(|name| format!("the model has no {what} {name:?}")));
-    report_all(Error::Data, problems)
+
+    /// Runs every micro-batch, then the ops that run once, and then updates the weights.
+    pub fn step(&mut self, inputs: &Arrays) -> Result<Arrays> {
+        let (graph, count) = (self.graph, self.batching.micro_batch_count());
+        check_ports("input", &graph.input_types(self.batching), inputs)?;
+        let (mut outputs, mut updates) = (zeros(graph.output_types(self.batching))?, Vec::new());
+        self.values.clear();
+        for (batch, is_late) in (0..count).map(|batch| (batch, false)).chain([(0, true)]) {
+            for port in graph.inputs().iter().filter(|_| !is_late) {
+                self.values[port.tensor] =
+                    Some(item(&inputs[port.name.as_str()], graph.type_of(port.tensor), batch));
+            }
+            for &op in graph.order() {
+                if self.phases.once.contains(op) == is_late {
+                    self.run(op, &mut updates)?;
+                }
+            }
+            for (port, array) in graph.outputs().iter().zip(outputs.values_mut()) {
+                if self.phases.late.contains(port.tensor) == is_late {
+                    set_item(array, &self.read(port.tensor)?, batch);
+                }
+            }
+        }
+        updates.into_iter().for_each(|(weight, value)| self.weights[weight] = Some(value));
+        Ok(outputs)
+    }
+
+    /// A weight's present value.
+    pub fn read_weight(&mut self, name: &str) -> Result<HostTensor> {
+        let graph = self.graph;
+        let found = graph
+            .weight_tensors()
+            .into_iter()
+            .find(|&(_, id)| !graph[id].is_constant && graph[id].name == name);
+        self.read(
+            found.ok_or_else(|| Error::Data(format!("the graph reads no weight {name:?}")))?.0,
+        )
+    }
+
+    fn run(&mut self, id: OpId, updates: &mut Vec<(WeightId, HostTensor)>) -> Result<()> {
+        let op = &self.graph[id];
+        let operands =
+            op.inputs.iter().map(|&tensor| self.read(tensor)).collect::<Result<Vec<_>>>()?;
+        let results = match op.moves_as::<Accumulate>() {
+            true => Accumulate::add(self.values[op.outputs[0]].take(), &operands[0])
+                .map_err(Error::Data)?,
+            false => run_kernel(self.graph, id, &operands)?,
+        };
+        if op.moves_as::<Update>()
+            && let Source::Weight(weight) = self.graph[op.inputs[0]].source
+        {
+            updates.push((weight, operands[1].clone()));
+        }
+        op.inputs
+            .iter()
+            .filter(|&&input| self.last_reader[input] == Some(id))
+            .for_each(|&input| self.values[input] = None);
+        op.outputs
+            .iter()
+            .zip(results)
+            .for_each(|(&output, value)| self.values[output] = Some(value));
+        Ok(())
+    }
+
+    fn read(&mut self, tensor: TensorId) -> Result<HostTensor> {
+        let graph = self.graph;
+        let Source::Weight(weight) = graph[tensor].source else {
+            return self.values[tensor]
+                .clone()
+                .ok_or_else(|| Error::Fault(format!("{tensor} is read before it is made")));
+        };
+        let value = self.weights[weight]
+            .take()
+            .map_or_else(|| graph[weight].read(graph.type_of(tensor)), Ok)?;
+        Ok(self.weights[weight].insert(value).clone())
+    }
 }
 
 /// Calls an op's kernel, and holds it to its type rule, since it may be a frontend's own.
@@ -63,38 +146,4 @@ pub(crate) fn run_kernel(
         return Err(Error::Fault(named(format!("its kernel made {made:?}, not {types:?}"))));
     }
     Ok(outputs)
-}
-
-/// The values that are still to be read. A weight is loaded at its first read.
-struct Values<'a> {
-    graph: &'a Graph,
-    held: SecondaryMap<TensorId, Option<HostTensor>>,
-    reads_left: SecondaryMap<TensorId, usize>,
-}
-
-impl<'a> Values<'a> {
-    fn new(graph: &'a Graph) -> Self {
-        let mut reads_left = SecondaryMap::new();
-        let operands = graph.order().iter().flat_map(|&op| &graph[op].inputs);
-        for &tensor in operands.chain(graph.outputs().iter().map(|port| &port.tensor)) {
-            reads_left[tensor] += 1;
-        }
-        Self { graph, held: SecondaryMap::new(), reads_left }
-    }
-
-    fn keep(&mut self, tensor: TensorId, value: HostTensor) {
-        self.held[tensor] = (self.reads_left[tensor] > 0).then_some(value);
-    }
-
-    fn read(&mut self, tensor: TensorId) -> Result<HostTensor> {
-        let graph = self.graph;
-        let value = match (self.held[tensor].take(), graph[tensor].source) {
-            (Some(value), _) => value,
-            (None, Source::Weight(weight)) => graph[weight].read(graph.type_of(tensor))?,
-            (None, _) => return Err(Error::Fault(format!("{tensor} is read before it is made"))),
-        };
-        self.reads_left[tensor] -= 1;
-        self.keep(tensor, value.clone());
-        Ok(value)
-    }
 }

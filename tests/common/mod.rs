@@ -7,7 +7,7 @@ use tilewright::formats::text;
 use tilewright::ops::{Cast, Operator};
 use tilewright::passes::{Lowering, Pass};
 use tilewright::report::Listing;
-use tilewright::runtime::{Executor, Simulator, interpret};
+use tilewright::runtime::{Executor, Interpreter, Simulator};
 use tilewright::target::{Device, DeviceType};
 use tilewright::tensor::{Arrays, HostTensor, TensorType};
 use tilewright::{Graph, Options, Program, lower};
@@ -30,6 +30,11 @@ pub fn graph(source: &str) -> Graph {
 pub fn sim2(ipus: Option<u32>, tiles: u32) -> Options {
     let mut options = Options::new(Device::new(DeviceType::Sim2, ipus, Some(tiles)).unwrap());
     options.check = true;
+    options
+}
+
+pub fn pipelined(mut options: Options, micro_batches: u32) -> Options {
+    options.batching.micro_batches = micro_batches.try_into().ok();
     options
 }
 
@@ -69,10 +74,14 @@ pub fn with_weights(source: &str) -> Graph {
 /// parses back, and that no pass that rewrites the graph changes it a second time.
 pub fn checked(graph: &Graph, options: &Options) -> Arc<Program> {
     let program = Arc::new(lower(graph.clone(), options).unwrap());
-    let inputs = random_inputs(&program, 1);
     let mut simulator = Simulator::new();
     simulator.load(program.clone(), &Arrays::new()).unwrap();
-    assert_eq!(simulator.run_arrays(&inputs).unwrap(), interpret(graph, &inputs).unwrap());
+    let mut reference = Interpreter::new(graph, options.batching).unwrap();
+    // The second step sees the first one's updates, and whatever else it left in memory.
+    for seed in 1..=2 {
+        let inputs = random_inputs(&program, seed);
+        assert_eq!(simulator.run_arrays(&inputs).unwrap(), reference.step(&inputs).unwrap());
+    }
 
     let mut lowering = Lowering::new(graph.clone(), options);
     for &pass in Pass::ALL {

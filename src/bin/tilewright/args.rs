@@ -1,9 +1,11 @@
 //! The commands and their options.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tilewright::formats::read_target;
+use tilewright::ir::Batching;
 use tilewright::passes::{LayoutMode, Pass};
 use tilewright::target::{Device, DeviceType};
 use tilewright::{Error, Options, Result};
@@ -85,6 +87,9 @@ pub struct ModelArgs {
     /// Bind a symbolic input dimension; repeatable
     #[arg(long = "dim", value_name = "NAME=N", value_parser = binding::<usize>)]
     pub dims: Vec<(String, usize)>,
+    /// Pipeline M micro-batches; every array of `run` gains a leading axis of M
+    #[arg(long, value_name = "M")]
+    micro_batches: Option<NonZeroU32>,
     /// unwind, or linear: the baseline that maps every weight and input linearly
     #[arg(long, value_name = "HOW", default_value = "unwind")]
     layout: LayoutMode,
@@ -107,6 +112,10 @@ fn binding<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
 }
 
 impl ModelArgs {
+    pub fn batching(&self) -> Batching {
+        Batching { micro_batches: self.micro_batches }
+    }
+
     pub fn options(&self) -> Result<Options> {
         let mut device = Device::new(self.device, self.ipus, self.tiles_per_ipu)?;
         if let Some(path) = &self.target {
@@ -120,6 +129,7 @@ impl ModelArgs {
             device = device.with_target(target)?;
         }
         let mut options = Options::new(device);
+        options.batching = self.batching();
         options.layout = self.layout;
         options.check |= self.check;
         Ok(options)

@@ -28,7 +28,7 @@ pub fn read_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<Graph> {
         }
     }
     if let Some(inputs) = inputs {
-        model.bind_dims(inputs, 0, &mut dims)?;
+        model.bind_dims(inputs, args.batching().leading_axes(false).count(), &mut dims)?;
     }
     model.import(&dims)
 }

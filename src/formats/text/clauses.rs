@@ -24,6 +24,8 @@ const PASSES: &[&str] = &[
 pub(super) struct Clauses<'a> {
     /// `as "name"`
     pub alias: Option<Cow<'a, str>>,
+    /// `per_step`
+    pub is_per_step: bool,
     /// `pin(...)`
     pub pinned: Placement,
     /// `on(...)`
@@ -46,6 +48,7 @@ impl<'a> Cursor<'a> {
         while !self.at_line_end() {
             match self.key(allowed, &mut seen)? {
                 "as" => clauses.alias = Some(self.string()?),
+                "per_step" => clauses.is_per_step = true,
                 "pin" => clauses.pinned = self.placement()?,
                 "on" => clauses.placed = self.placement()?,
                 "hints" => clauses.hints = self.hints()?,

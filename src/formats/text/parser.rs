@@ -116,11 +116,15 @@ impl<'a> Parser<'a> {
 
     fn input(&mut self) -> Result<()> {
         let (definition, ty) = self.declaration()?;
-        let clauses = self.cursor.clauses(&["as", "on"])?;
+        let clauses = self.cursor.clauses(&["as", "per_step", "on"])?;
         let name = self.claim("inputs", clauses.alias.unwrap_or(definition.name.clone()))?;
         let tensor = self.graph.add_tensor("".into(), ty, Source::Input);
         self.graph.tensors[tensor].placed = clauses.placed;
-        self.graph.inputs.push(Port { name: name.into(), tensor });
+        self.graph.inputs.push(Port {
+            name: name.into(),
+            tensor,
+            is_per_step: clauses.is_per_step,
+        });
         self.define(definition, tensor)
     }
 
@@ -194,7 +198,7 @@ impl<'a> Parser<'a> {
         let alias = self.cursor.clauses(&["as"])?.alias;
         let name = alias.unwrap_or_else(|| self.graph[tensor].name.to_string().into());
         let name = self.claim("outputs", name)?;
-        self.graph.outputs.push(Port { name: name.into(), tensor });
+        self.graph.outputs.push(Port { name: name.into(), tensor, is_per_step: false });
         Ok(())
     }
 

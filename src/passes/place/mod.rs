@@ -1,19 +1,22 @@
-//! Gives every op a virtual graph. A user's pin never moves.
+//! Gives every op a virtual graph, and in a pipeline a stage. A user's pin never moves.
 //!
 //! Views take no part in the choice: one stands with the data that it views, so a pin on it is
 //! only a hint.
 
 mod complete;
 mod dataflow;
+mod stages;
+mod training;
 
 use cranelift_entity::SecondaryMap;
 
 use self::dataflow::Dataflow;
+use self::stages::Staging;
 use super::Options;
 use crate::error::report_all;
 use crate::ir::{Graph, Placement, Source, TensorId};
 use crate::layout::Planner;
-use crate::ops::Access;
+use crate::ops::{Access, IpuCopy};
 use crate::solve::partition::{Goal, partition};
 use crate::target::{MAX_IPUS, TileSet};
 use crate::{Error, Result};
@@ -34,22 +37,66 @@ pub(super) fn run(
     planner: &mut Planner,
 ) -> Result<()> {
     let device = &options.device;
+    let is_pipelined = options.batching.micro_batches.is_some();
     let ipus =
         device.ipus().unwrap_or(if pinned_ipus > 0 { pinned_ipus.min(MAX_IPUS) } else { MAX_IPUS });
     check_pins(graph, ipus)?;
+    graph.check_phases(options.batching)?;
+    if graph
+        .order()
+        .iter()
+        .any(|&op| graph[op].placed.stage.is_some() != is_pipelined && graph[op].is_bridge())
+    {
+        remove_bridges(graph);
+    }
+    training::separate_phases(graph)?;
+
     let flow = Dataflow::new(graph, options, planner);
     let bytes = device.target().usable_bytes_per_tile() as f64
         * f64::from(device.tiles(TileSet::Compute).count);
     let budgets = vec![(bytes * FILL) as u64; ipus as usize];
-    let chosen = match flow.pins.iter().any(|pin| pin.ipu.is_some()) {
-        true => complete::around_pins(&flow, &budgets),
-        false => partition(&flow.workload, &budgets, Goal::FewestParts),
+    let goal = match (is_pipelined, device.ipus()) {
+        (false, _) => Goal::FewestParts,
+        (true, None) => Goal::FewestPartsBalanced,
+        (true, Some(_)) => Goal::Balanced,
     };
+    let choose_ipus = || match flow.pins.iter().any(|pin| pin.ipu.is_some()) {
+        true => complete::around_pins(&flow, &budgets),
+        false => partition(&flow.workload, &budgets, goal),
+    };
+    let chosen: Vec<Placement> =
+        match is_pipelined.then(|| Staging::new(graph, &flow, &graph.phases())) {
+            None => choose_ipus().into_iter().map(Placement::ipu).collect(),
+            Some(staging) if staging.has_pins() => staging.complete(ipus)?,
+            Some(staging) => staging.infer(&choose_ipus()),
+        };
     for &(op, node) in &flow.members {
-        graph.ops[op].placed = Placement::ipu(chosen[node as usize]);
+        graph.ops[op].placed = chosen[node as usize];
     }
-    place_views_and_sources(graph, Placement::ipu(0));
+    let nowhere = Placement { stage: is_pipelined.then_some(0), ..Placement::ipu(0) };
+    place_views_and_sources(graph, chosen.first().copied().unwrap_or(nowhere));
     Ok(())
+}
+
+/// Undoes the copies and stashes of a graph that was lowered with pipelining and now is not, or
+/// the other way round.
+fn remove_bridges(graph: &mut Graph) {
+    let mut sources: SecondaryMap<TensorId, Option<TensorId>> = SecondaryMap::new();
+    graph.order.retain(|&op| {
+        let op = &mut graph.ops[op];
+        op.inputs.iter_mut().for_each(|input| *input = sources[*input].unwrap_or(*input));
+        if op.is_bridge() {
+            op.outputs
+                .iter()
+                .zip(&op.inputs)
+                .for_each(|(&output, &input)| sources[output] = Some(input));
+        }
+        !op.is_bridge()
+    });
+    graph
+        .outputs
+        .iter_mut()
+        .for_each(|port| port.tensor = sources[port.tensor].unwrap_or(port.tensor));
 }
 
 fn check_pins(graph: &Graph, ipus: u32) -> Result<()> {
@@ -73,9 +120,11 @@ fn place_views_and_sources(graph: &mut Graph, fallback: Placement) {
         let op = &mut graph.ops[op];
         if op.access == Access::View {
             let Some(placed) = first_use[op.outputs[0]] else { continue };
-            op.placed = placed;
+            if op.placed.ipu.is_none() || op.placed.stage.is_some() != placed.stage.is_some() {
+                op.placed = placed;
+            }
         }
-        for &input in op.inputs.iter().filter(|_| op.access != Access::Transfer) {
+        for &input in op.inputs.iter().filter(|_| !op.moves_as::<IpuCopy>()) {
             if first_use[input].is_none_or(|other| op.placed.stage <= other.stage) {
                 first_use[input] = Some(op.placed);
             }
@@ -99,11 +148,15 @@ fn place_views_and_sources(graph: &mut Graph, fallback: Placement) {
     }
 }
 
-/// A rank for each IPU, which never falls along one of `edges`. IPUs on a cycle share one.
+/// A rank for each IPU, which never falls along one of `edges`. IPUs on a cycle share one. An
+/// IPU past the end of the list has its own number as its rank.
 pub(super) fn ipu_ranks(edges: impl Iterator<Item = (u32, u32)>) -> Vec<u32> {
     let mut crossing: Vec<_> = edges.filter(|(from, to)| from != to).collect();
     crossing.sort_unstable();
     crossing.dedup();
+    if crossing.iter().all(|(from, to)| from < to) {
+        return Vec::new();
+    }
     // Components come out after all that they reach, so reversed edges give the earliest first.
     let upstream = petgraph::graph::DiGraph::<(), ()>::from_edges(
         crossing.iter().map(|&(from, to)| (to, from)),

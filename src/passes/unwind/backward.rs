@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::{Unwinder, Wish, root_of};
+use super::{Unwinder, Wish, is_elementwise, root_of};
 use crate::ir::{OpId, TensorId};
 use crate::layout::{Form, MAX_PIECES, RegionMap};
-use crate::ops::{Access, IpuCopy};
+use crate::ops::{Access, Accumulate, IpuCopy, Stash};
 use crate::program::LayoutReason;
 
 impl Unwinder<'_> {
@@ -25,7 +25,7 @@ impl Unwinder<'_> {
                 Some(map) => self.pass_through_view(&map, op.inputs[0], op.outputs[0]),
                 None => {}
             },
-            Access::Elementwise => {
+            _ if is_elementwise(op) => {
                 for &input in op.inputs.iter().filter(|&&input| {
                     self.graph.type_of(input).elements()
                         == self.graph.type_of(op.outputs[0]).elements()
@@ -167,7 +167,12 @@ impl Unwinder<'_> {
         }
         let is_free = match graph.producer(root) {
             None => self.is_static.contains(joined),
-            Some(op) => self.has_free_outputs(op) && graph[op].placed == graph.placement_of(joined),
+            Some(op) => {
+                self.has_free_outputs(op)
+                    && graph[op].placed == graph.placement_of(joined)
+                    && Some(self.once.contains(op))
+                        == graph.producer(joined).map(|join| self.once.contains(join))
+            }
         };
         (is_free && !self.is_decided(root)).then_some((root, part))
     }
@@ -178,7 +183,11 @@ impl Unwinder<'_> {
             Access::View => false,
             Access::Elementwise | Access::Barrier => true,
             Access::Creator => self.planned_output(id).is_none(),
-            Access::Transfer => !op.operator.is::<IpuCopy>(),
+            Access::Transfer => {
+                !(op.operator.is::<IpuCopy>()
+                    || op.operator.is::<Stash>()
+                    || op.operator.is::<Accumulate>())
+            }
         }
     }
 }

@@ -5,10 +5,10 @@
 
 use smallvec::smallvec;
 
-use super::Unwinder;
+use super::{Unwinder, is_elementwise};
 use crate::ir::{OpId, TensorId};
 use crate::layout::{Form, MAX_PIECES, Pattern, Patterns, Site, View};
-use crate::ops::{Access, IpuCopy};
+use crate::ops::{Access, IpuCopy, Stash};
 use crate::passes::LayoutMode;
 use crate::program::{Compute, LayoutReason};
 
@@ -17,7 +17,7 @@ impl Unwinder<'_> {
         let op = &self.graph[id];
         match op.access {
             Access::View if self.same[op.outputs[0]].is_some() => return,
-            Access::Elementwise => return self.lay_out_elementwise(id),
+            _ if is_elementwise(op) => return self.lay_out_elementwise(id),
             _ => op.inputs.iter().for_each(|&input| self.decide(input)),
         }
         match op.access {
@@ -102,6 +102,11 @@ impl Unwinder<'_> {
             if !self.is_decided(input) && self.follow(input, output).is_none() {
                 self.decide(input);
             }
+        }
+        if let Some(stash) = op.operator.downcast::<Stash>() {
+            self.out.views[output]
+                .variables()
+                .for_each(|ring| self.out.layouts.variables[ring].slots = stash.depth.max(1));
         }
         self.account_for_elementwise(id);
     }

@@ -14,9 +14,9 @@ use smallvec::SmallVec;
 
 use self::cursors::Cursors;
 use super::{LayoutMode, Options};
-use crate::ir::{Graph, OpId, TensorId};
+use crate::ir::{Graph, Op, OpId, TensorId};
 use crate::layout::{CopyPair, Form, Layouts, PlanId, Planner, RegionMap, VariableId, View};
-use crate::ops::{Access, HostLoad};
+use crate::ops::{Access, Accumulate, HostLoad, Restore, Stash};
 use crate::program::{Compute, LayoutReason};
 use crate::target::{Device, VirtualGraph};
 use crate::{Error, Result};
@@ -43,6 +43,7 @@ pub(super) fn run(graph: &Graph, options: &Options, planner: &mut Planner) -> Re
         mode: options.layout,
         planner,
         is_static: graph.static_tensors(),
+        once: graph.phases().once,
         same: SecondaryMap::with_capacity(graph.tensors.len()),
         decided: EntitySet::with_capacity(graph.tensors.len()),
         wishes: SecondaryMap::new(),
@@ -88,6 +89,7 @@ struct Unwinder<'a> {
     mode: LayoutMode,
     planner: &'a mut Planner,
     is_static: EntitySet<TensorId>,
+    once: EntitySet<OpId>,
     /// A reshape changes no pattern, so its output shares its input's entries; see [`Self::key`].
     same: SecondaryMap<TensorId, Option<TensorId>>,
     decided: EntitySet<TensorId>,
@@ -211,6 +213,14 @@ impl Unwinder<'_> {
             }
         }
     }
+}
+
+/// Whether an op's output takes its layout from its operands, and passes wishes on to them.
+fn is_elementwise(op: &Op) -> bool {
+    op.access == Access::Elementwise
+        || op.moves_as::<Stash>()
+        || op.moves_as::<Restore>()
+        || op.moves_as::<Accumulate>()
 }
 
 /// What a short chain of views with one operand each is a view of.

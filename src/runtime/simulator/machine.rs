@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 
 use super::tiles::{Stamp, Tiles};
 use super::{MAX_SIMULATED_BYTES, wanted};
-use crate::ir::{Port, TensorId, WeightId};
-use crate::program::{Action, Compute, Program, Step};
+use crate::ir::{TensorId, WeightId};
+use crate::ops::{Accumulate, Update};
+use crate::program::{Action, Compute, Program, Step, Timing};
+use crate::runtime::arrays::{item, set_item, zeros};
 use crate::runtime::reference::run_kernel;
 use crate::tensor::{Arrays, HostTensor, TensorType};
 use crate::{Error, Result};
@@ -32,7 +35,7 @@ pub(super) struct Machine {
     holders: IndexMap<WeightId, Vec<TensorId>>,
     /// Each tensor's producer's index in the graph's order, from 1.
     made_at: SecondaryMap<TensorId, u32>,
-    /// Counts the runs, so that one never takes another's data for its own.
+    /// The present micro-batch. It counts on through all runs, so none can pass for another.
     batch: u64,
     traffic: Traffic,
 }
@@ -127,18 +130,50 @@ impl Machine {
     pub(super) fn run(&mut self, inputs: &Arrays) -> Result<Arrays> {
         let program = self.program.clone();
         self.traffic = Traffic::default();
-        self.batch += 1;
-        for port in program.graph.inputs() {
-            self.host[port.tensor] = Some(inputs[port.name.as_str()].clone());
+        let (graph, count) = (&program.graph, program.batching.micro_batch_count());
+        let mut outputs = zeros(program.output_types())?;
+        let (mut sources, mut sinks) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
+        sources
+            .extend(graph.inputs().iter().map(|port| (port.tensor, &inputs[port.name.as_str()])));
+        graph
+            .outputs()
+            .iter()
+            .enumerate()
+            .for_each(|(at, port)| sinks.entry(port.tensor).or_default().push(at));
+        let first = self.batch + 1;
+        for cycle in 0..=program.cycles_per_step() {
+            for step in &program.steps {
+                let batch = match step.timing {
+                    Timing::Cycle { delay } => {
+                        cycle.checked_sub(delay.into()).filter(|&batch| batch < count)
+                    }
+                    Timing::Once => (cycle == program.cycles_per_step()).then_some(count - 1),
+                };
+                let Some(batch) = batch else { continue };
+                self.batch = first + batch;
+                let op = &graph[step.op];
+                if let Some((&input, array)) =
+                    op.inputs.first().and_then(|input| sources.get_key_value(input))
+                {
+                    self.host[input] = Some(item(array, graph.type_of(input), batch));
+                }
+                self.step(&program, step, batch == 0)?;
+                for &at in
+                    op.outputs.first().and_then(|output| sinks.get(output)).into_iter().flatten()
+                {
+                    set_item(
+                        &mut outputs[at],
+                        &self.read(op.outputs[0]).map_err(Error::Fault)?,
+                        batch,
+                    );
+                }
+            }
         }
-        program.steps.iter().try_for_each(|step| self.step(&program, step))?;
-        let output = |port: &Port| {
-            Ok((port.name.to_string(), self.read(port.tensor).map_err(Error::Fault)?))
-        };
-        program.graph.outputs().iter().map(output).collect()
+        self.batch = first + count;
+        Ok(outputs)
     }
 
-    fn step(&mut self, program: &Program, step: &Step) -> Result<()> {
+    fn step(&mut self, program: &Program, step: &Step, is_first_batch: bool) -> Result<()> {
         let op = &program.graph[step.op];
         let fault =
             |cause: String| Error::Fault(format!("{}: {cause}", program.graph.describe(step.op)));
@@ -152,6 +187,19 @@ impl Machine {
                     self.tiles.write(&pair.destination, &moved, self.stamp(to));
                     self.traffic.link_bytes += pair.bytes();
                 }
+            }
+            Action::Compute(_) if op.moves_as::<Update>() => {
+                let value = self.read(op.inputs[1]).map_err(fault)?;
+                self.write(op.inputs[0], value);
+            }
+            Action::Compute(_) if op.moves_as::<Accumulate>() => {
+                let (term, output) = (self.read(op.inputs[0]).map_err(fault)?, op.outputs[0]);
+                let before = Stamp { batch: self.batch - 1, ..self.stamp(output) };
+                let sum = (!is_first_batch)
+                    .then(|| self.tiles.read(&program.views[output], term.ty(), before));
+                let mut sum =
+                    Accumulate::add(sum.transpose().map_err(fault)?, &term).map_err(fault)?;
+                self.write(output, sum.remove(0));
             }
             Action::Compute(compute) => {
                 self.spoil(program, step, compute);
@@ -181,7 +229,7 @@ impl Machine {
         let read: rustc_hash::FxHashSet<_> =
             op.inputs.iter().flat_map(|&input| program.views[input].variables()).collect();
         if let Some(scratch) = compute.scratch {
-            self.tiles.spoil(scratch);
+            self.tiles.spoil(scratch, self.batch);
         }
         // An output that is only a part of its variable shares it with values that are live.
         for view in op
@@ -192,7 +240,7 @@ impl Machine {
         {
             view.variables()
                 .filter(|variable| !read.contains(variable))
-                .for_each(|variable| self.tiles.spoil(variable));
+                .for_each(|variable| self.tiles.spoil(variable, self.batch));
         }
     }
 

@@ -2,6 +2,8 @@
 //! back on the graph's values, so a missing copy or an overlap gives wrong numbers.
 
 mod machine;
+#[cfg(test)]
+mod tests;
 mod tiles;
 mod wanted;
 
@@ -9,7 +11,7 @@ use std::sync::Arc;
 
 use self::machine::Machine;
 pub use self::machine::Traffic;
-use super::reference::check_ports;
+use super::arrays::check_ports;
 use super::{Buffer, Executor, Session};
 use crate::program::Program;
 use crate::target::DeviceType;

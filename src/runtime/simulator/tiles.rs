@@ -44,11 +44,15 @@ struct Addresses {
 }
 
 impl Addresses {
-    fn new(program: &Program, variable: VariableId) -> Self {
+    /// Those of the slot that micro-batch `batch` uses.
+    fn new(program: &Program, variable: VariableId, batch: u64) -> Self {
+        let slots = u64::from(program.layouts[variable].slots);
         let reserved = program.device.target().reserved_bytes_per_tile;
         let mut blocks = [Block { first_tile: 0, tiles: 0, offset: 0, bytes: 0 }; 2];
         for (slot, block) in blocks.iter_mut().zip(program.blocks(variable)) {
-            *slot = Block { offset: block.offset - reserved, ..block };
+            let bytes = block.bytes / slots;
+            *slot =
+                Block { offset: block.offset - reserved + batch % slots * bytes, bytes, ..block };
         }
         Self { ipu: program.layouts[variable].graph.ipu as usize, blocks }
     }
@@ -89,8 +93,8 @@ impl Tiles {
     }
 
     /// Makes room for a variable on its tiles.
-    fn touch(&mut self, variable: VariableId) -> Addresses {
-        let addresses = Addresses::new(&self.program, variable);
+    fn touch(&mut self, variable: VariableId, batch: u64) -> Addresses {
+        let addresses = Addresses::new(&self.program, variable, batch);
         let tiles = &mut self.ipus[addresses.ipu];
         tiles.resize_with(self.program.device.target().tiles_per_ipu as usize, Tile::default);
         for (tile, range) in addresses.all() {
@@ -103,8 +107,8 @@ impl Tiles {
         addresses
     }
 
-    pub(super) fn spoil(&mut self, variable: VariableId) {
-        let addresses = self.touch(variable);
+    pub(super) fn spoil(&mut self, variable: VariableId, batch: u64) {
+        let addresses = self.touch(variable, batch);
         for (tile, range) in addresses.all() {
             let tile = &mut self.ipus[addresses.ipu][tile];
             tile.bytes[range.clone()].fill(GARBAGE);
@@ -125,7 +129,7 @@ impl Tiles {
         let mut tensor = HostTensor::zeros(ty.clone());
         for piece in &view.pieces {
             let (variable, pattern) = (piece.variable, &layouts[piece.pattern]);
-            let addresses = Addresses::new(&self.program, variable);
+            let addresses = Addresses::new(&self.program, variable, expected.batch);
             let tiles = &self.ipus[addresses.ipu];
             if addresses.all().any(|(tile, range)| {
                 tiles.get(tile).is_none_or(|tile| tile.bytes.len() < range.end)
@@ -153,10 +157,10 @@ impl Tiles {
                 });
                 fault.map_or(Ok(()), Err)?;
             } else if is_plain(pattern, mapping.elements()) {
-                self.gather(variable, &mut to[pattern.tensor as usize * size..]);
+                self.gather(variable, addresses, &mut to[pattern.tensor as usize * size..]);
             } else {
                 let mut dense = vec![0; mapping.elements() * size];
-                self.gather(variable, &mut dense);
+                self.gather(variable, addresses, &mut dense);
                 let loops = pattern.dims.iter().map(|dim| Loop {
                     extent: dim.extent as usize,
                     to: dim.tensor,
@@ -175,7 +179,7 @@ impl Tiles {
         for piece in &view.pieces {
             let (variable, pattern) = (piece.variable, &layouts[piece.pattern]);
             let (addresses, mapping) =
-                (self.touch(variable), &layouts[layouts[variable].site.mapping]);
+                (self.touch(variable, stamp.batch), &layouts[layouts[variable].site.mapping]);
             if self.moves_singly(variable, pattern) {
                 self.writes.extend(self.is_checked.then_some((variable, stamp)));
                 pattern.for_each(|element, index| {
@@ -189,11 +193,11 @@ impl Tiles {
                         .fill(self.writes.len() as u32);
                 });
             } else if is_plain(pattern, mapping.elements()) {
-                self.scatter(variable, &from[pattern.tensor as usize * size..]);
+                self.scatter(variable, addresses, &from[pattern.tensor as usize * size..]);
             } else {
                 let mut dense = vec![0; mapping.elements() * size];
                 if pattern.elements() < mapping.elements() {
-                    self.gather(variable, &mut dense);
+                    self.gather(variable, addresses, &mut dense);
                 }
                 let loops = pattern.dims.iter().map(|dim| Loop {
                     extent: dim.extent as usize,
@@ -201,7 +205,7 @@ impl Tiles {
                     from: dim.tensor,
                 });
                 strided::copy(size, (&mut dense, pattern.variable), (from, pattern.tensor), loops);
-                self.scatter(variable, &dense);
+                self.scatter(variable, addresses, &dense);
             }
         }
     }
@@ -228,8 +232,7 @@ impl Tiles {
         }
     }
 
-    fn gather(&self, variable: VariableId, dense: &mut [u8]) {
-        let addresses = Addresses::new(&self.program, variable);
+    fn gather(&self, variable: VariableId, addresses: Addresses, dense: &mut [u8]) {
         for_each_run(&self.program, variable, |tile, offset, range| {
             let (tile, start) = addresses.of(tile);
             dense[range.clone()].copy_from_slice(
@@ -238,8 +241,7 @@ impl Tiles {
         });
     }
 
-    fn scatter(&mut self, variable: VariableId, dense: &[u8]) {
-        let addresses = Addresses::new(&self.program, variable);
+    fn scatter(&mut self, variable: VariableId, addresses: Addresses, dense: &[u8]) {
         for_each_run(&self.program, variable, |tile, offset, range| {
             let (tile, start) = addresses.of(tile);
             self.ipus[addresses.ipu][tile].bytes[start + offset..][..range.len()]

@@ -1,0 +1,55 @@
+//! A step's arrays, and the single values that lie along their leading axes.
+
+use indexmap::IndexMap;
+
+use super::buffer::check_size;
+use crate::error::report_all;
+use crate::tensor::{Arrays, HostTensor, TensorType};
+use crate::{Error, Result};
+
+/// Checks that `given` has each of `ports`, with its type, and nothing else. `what` is "input" or
+/// "output".
+pub(super) fn check_ports(
+    what: &str,
+    ports: &IndexMap<&str, TensorType>,
+    given: &Arrays,
+) -> Result<()> {
+    let mut problems = Vec::new();
+    for (&name, wanted) in ports {
+        match given.get(name).map(HostTensor::ty) {
+            None => problems.push(format!("{what} {name:?} ({wanted}) is missing")),
+            Some(ty) if ty == wanted => {}
+            Some(ty) => problems.push(format!("{what} {name:?} must be {wanted}, not {ty}")),
+        }
+    }
+    let unknown = given.keys().filter(|name| !ports.contains_key(name.as_str()));
+    problems.extend(unknown.map(|name| format!("the model has no {what} {name:?}")));
+    report_all(Error::Data, problems)
+}
+
+/// Zero-filled arrays of `types`.
+pub(super) fn zeros(types: IndexMap<&str, TensorType>) -> Result<Arrays> {
+    let array = |(name, ty): (&str, TensorType)| {
+        check_size(&ty).map_err(|cause| Error::Limit(format!("output {name:?}: {cause}")))?;
+        Ok((name.to_owned(), HostTensor::zeros(ty)))
+    };
+    types.into_iter().map(array).collect()
+}
+
+/// Where value `index` of type `ty` lies in `array`. An array that lacks the micro-batch axis
+/// repeats for every micro-batch.
+fn bytes_of(array: &HostTensor, ty: &TensorType, index: u64) -> std::ops::Range<usize> {
+    let start = (index * ty.bytes()).checked_rem(array.ty().bytes()).unwrap_or(0);
+    start as usize..(start + ty.bytes()) as usize
+}
+
+pub(super) fn item(array: &HostTensor, ty: &TensorType, index: u64) -> HostTensor {
+    let mut value = HostTensor::zeros(ty.clone());
+    value.bytes_mut().copy_from_slice(&array.bytes()[bytes_of(array, ty, index)]);
+    value
+}
+
+pub(super) fn set_item(array: &mut HostTensor, value: &HostTensor, index: u64) {
+    let range = bytes_of(array, value.ty(), index);
+    array.bytes_mut()[range].copy_from_slice(value.bytes());
+}
