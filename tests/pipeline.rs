@@ -95,7 +95,7 @@ fn case_11_stash_sizes_in_training() {
          %dw = MatMul(%bt, %dc) pin(ipu=1)
          %db = MatMul(%dc, %wt) pin(ipu=1)
          %da = Mul(%db, %b) pin(ipu=1)
-         %slope = Cos(%x) pin(ipu=0, stage=4)
+         %slope = Cos(%x) pin(ipu=0)
          %dx = Mul(%da, %slope) pin(ipu=0)
          %sum = Accumulate(%dw)
          %change = Mul(%sum, %rate)

@@ -16,6 +16,8 @@ mod problem;
 mod region_map;
 mod sets;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use copy::{CopyPair, PreparedCopy};
 pub(crate) use mapping::Mapping;

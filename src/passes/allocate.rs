@@ -1,5 +1,7 @@
-//! Gives every variable its addresses. Scratch comes last: it takes a gap that the other variables
-//! leave at its step, and its op runs in as many pieces as that gap needs.
+//! Gives every variable its addresses.
+//!
+//! Scratch is packed with the rest, at its full size. If that does not fit, it comes last instead:
+//! it takes a gap that the others leave at its step, and its op runs in as many pieces as that needs.
 
 use cranelift_entity::EntityRef;
 
@@ -28,20 +30,33 @@ pub(super) fn run(program: &mut Program) {
     program.peaks = vec![reserved; program.ipus as usize];
     for group in 0..groups.len() as u32 {
         let members = groups[group].iter().map(|&index| VariableId::new(index as usize));
-        let peak = allocate_graph(program, members.clone());
+        let mut peak = allocate_graph(program, members.clone(), false);
+        if peak > program.device.target().bytes_per_tile {
+            peak = allocate_graph(program, members, true);
+        }
         program.peaks[group as usize / 2] = program.peaks[group as usize / 2].max(peak);
     }
 }
 
 /// Allocates the variables of one virtual graph, and gives their highest end address.
-fn allocate_graph(program: &mut Program, members: impl Iterator<Item = VariableId> + Clone) -> u64 {
+fn allocate_graph(
+    program: &mut Program,
+    members: impl Iterator<Item = VariableId> + Clone,
+    scratch_is_last: bool,
+) -> u64 {
     let Some(first) = members.clone().next() else { return 0 };
     let tiles = program.device.tiles(program.layouts[first].graph.tile_set).count;
     let always = [(0, program.steps.len() as u32 - 1)];
     let (mut items, mut packed, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
     for (id, storage) in members.clone().filter_map(|id| Some((id, program.storage[id].as_ref()?)))
     {
-        if storage.category == Category::Scratch {
+        let is_limited = || {
+            program.graph[program.steps[storage.live[0].0 as usize].op]
+                .hints
+                .available_memory
+                .is_some()
+        };
+        if storage.category == Category::Scratch && (scratch_is_last || is_limited()) {
             scratch.push((storage.live[0].0, id));
             continue;
         }
@@ -85,8 +100,9 @@ fn allocate_scratch(program: &mut Program, packing: &mut Packing, position: u32,
     if factor > 1
         && let Action::Compute(compute) = &mut step.action
     {
-        compute.serial_factor = factor as u32;
-        step.cycles += (factor - 1) * SYNCS_PER_PIECE * target.sync_cycles;
+        let before = u64::from(compute.serial_factor);
+        compute.serial_factor = (before * factor) as u32;
+        step.cycles += before * (factor - 1) * SYNCS_PER_PIECE * target.sync_cycles;
         let tiles = program.layouts.tiles(program.layouts[id].site.mapping);
         program.layouts.variables[id].site.mapping = program.layouts.uniform(tiles, piece(factor));
     }

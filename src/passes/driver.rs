@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::unwind::Unwound;
 use super::{
-    Options, allocate, emit, ipu_copies, locate, merge_copies, pipeline, place, schedule, simplify,
-    unwind,
+    Options, allocate, emit, ipu_copies, locate, merge_copies, pipeline, place, remedy, schedule,
+    simplify, unwind,
 };
 use crate::ir::Graph;
 use crate::keyword::keyword_enum;
@@ -52,9 +52,15 @@ impl<F: FnMut(Pass, &Graph, Duration) -> Result<()>> Observer for F {
     }
 }
 
+impl Observer for () {
+    fn after_pass(&mut self, _: Pass, _: &Graph, _: Duration) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// Lowers `graph` to a program. A program that does not fit is a result, not an error.
 pub fn lower(graph: Graph, options: &Options) -> Result<Program> {
-    lower_observed(graph, options, &mut |_, _: &Graph, _| Ok(()))
+    lower_observed(graph, options, &mut ())
 }
 
 /// [`lower`], with an observer of each pass.
@@ -63,6 +69,15 @@ pub fn lower_observed(
     options: &Options,
     observer: &mut dyn Observer,
 ) -> Result<Program> {
+    let source = graph.clone();
+    let mut program = fit(graph, options, observer)?;
+    if !program.fits() {
+        program.advice.push(remedy::advise(&source, options));
+    }
+    Ok(program)
+}
+
+pub(super) fn fit(graph: Graph, options: &Options, observer: &mut dyn Observer) -> Result<Program> {
     let mut lowering = Lowering::new(graph, options);
     for &pass in Pass::ALL {
         let time = lowering.run(pass)?;

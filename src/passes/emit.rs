@@ -38,6 +38,7 @@ pub(super) fn run(
         storage,
         steps: Vec::new(),
         peaks: Vec::new(),
+        advice: Vec::new(),
     };
     let graph = &program.graph;
     let step = |&op: &OpId| {

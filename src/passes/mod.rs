@@ -12,6 +12,7 @@ mod merge_copies;
 mod options;
 mod pipeline;
 mod place;
+mod remedy;
 mod schedule;
 mod simplify;
 mod unwind;

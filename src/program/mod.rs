@@ -1,11 +1,13 @@
 //! A lowered program: steps, and variables with addresses. It owns the lowered graph.
 
+mod mapper;
 mod step;
 mod storage;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use indexmap::IndexMap;
 
+pub use mapper::{CloneMethod, MappedTensor, Mapper, Place};
 pub use step::{Action, Compute, Step, Timing, emit_copy};
 pub use storage::{Block, Category};
 pub(crate) use storage::{LayoutReason, Storage};
@@ -32,6 +34,8 @@ pub struct Program {
     /// A step's index is its position, for lifetimes and in every report.
     pub(crate) steps: Vec<Step>,
     pub(crate) peaks: Vec<u64>,
+    /// If it does not fit: sentences on what would help.
+    pub(crate) advice: Vec<String>,
 }
 
 impl Program {

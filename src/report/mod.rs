@@ -2,11 +2,13 @@
 
 mod json;
 mod listing;
+mod peak;
 mod summary;
 mod totals;
 mod units;
 
 pub use json::write_json;
 pub use listing::Listing;
+pub use peak::Shortfall;
 pub use summary::Summary;
 pub use totals::{IpuTotals, Totals};

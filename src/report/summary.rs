@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::Totals;
 use super::units::{bytes, counted, grouped};
-use crate::program::Program;
+use crate::program::{Action, Program, Step};
+use crate::target::DeviceType;
 
 /// With more IPUs than this, only the first, the last, the fullest and the slowest have rows.
 const MOST_ROWS: usize = 16;
@@ -109,7 +110,7 @@ impl Summary<'_> {
     fn write_fit(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = self.0.device.target();
         let (peak, room) = (self.0.peaks.iter().copied().max().unwrap_or(0), target.bytes_per_tile);
-        if self.0.device.kind() == crate::target::DeviceType::Cpu {
+        if self.0.device.kind() == DeviceType::Cpu {
             return writeln!(f, "Fits: yes; Cpu has unbounded memory");
         }
         match room.checked_sub(peak) {
@@ -124,6 +125,15 @@ impl Summary<'_> {
                 "Fits: NO; the fullest tile is {} over its {}",
                 bytes(peak - room),
                 bytes(room)
+            )?,
+        }
+        let is_serial = |step: &&Step| matches!(&step.action, Action::Compute(compute) if compute.serial_factor > 1);
+        match self.0.steps.iter().filter(is_serial).count() {
+            0 => {}
+            count => writeln!(
+                f,
+                "  Scratch takes what is free, and makes {} run in pieces.",
+                counted(count, "op")
             )?,
         }
         let reserve = bytes(target.reserved_bytes_per_tile);

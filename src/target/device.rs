@@ -133,6 +133,12 @@ impl Device {
         Self { io_tiles, ..self }.checked()
     }
 
+    /// The same device with as many IPUs as are needed, if it can grow.
+    pub(crate) fn with_any_ipus(self) -> Self {
+        let is_fixed = matches!(self.kind, DeviceType::Cpu | DeviceType::Hw);
+        Self { ipus: self.ipus.filter(|_| is_fixed), ..self }
+    }
+
     /// The device's type.
     pub fn kind(&self) -> DeviceType {
         self.kind

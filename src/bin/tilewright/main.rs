@@ -12,7 +12,7 @@ use std::sync::Arc;
 use clap::Parser;
 use tilewright::formats::{read_npz, text, write_npz};
 use tilewright::passes::lower_observed;
-use tilewright::report::{Listing, Summary, write_json};
+use tilewright::report::{Listing, Shortfall, Summary, write_json};
 use tilewright::runtime::{Executor, Simulator};
 use tilewright::tensor::Arrays;
 use tilewright::{Error, Program, Result};
@@ -51,7 +51,10 @@ fn lower_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<Program> {
 fn require_fit(program: &Program) -> Result<()> {
     match program.fits() {
         true => Ok(()),
-        false => Err(Error::DoesNotFit(format!("the model does not fit\n{}", Summary(program)))),
+        false => Err(Error::DoesNotFit(format!(
+            "the model does not fit\n{}",
+            Shortfall(program).to_string().trim_end()
+        ))),
     }
 }
 
