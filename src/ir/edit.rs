@@ -18,6 +18,11 @@ pub(crate) struct Cause {
 }
 
 impl Graph {
+    /// Pins an op. What `placement` leaves open keeps any earlier pin.
+    pub fn pin(&mut self, op: OpId, placement: Placement) {
+        self.ops[op].pinned = placement.or(self[op].pinned);
+    }
+
     /// Adds an op on behalf of a pass. The caller puts it in the order.
     pub(crate) fn derive(
         &mut self,

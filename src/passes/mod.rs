@@ -17,5 +17,6 @@ mod schedule;
 mod simplify;
 mod unwind;
 
+pub use crate::solve::Stop;
 pub use driver::{Lowering, Observer, Pass, lower, lower_observed};
 pub use options::{LayoutMode, Options};

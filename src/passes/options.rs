@@ -27,6 +27,8 @@ pub struct Options {
     pub batching: Batching,
     /// How tensors get their layouts.
     pub layout: LayoutMode,
+    /// Multiplies the steps that the searches for a split and an order may take. The default is 1.
+    pub effort: u32,
     /// Whether to verify the graph after every pass. It is on in debug builds.
     pub check: bool,
 }
@@ -38,6 +40,7 @@ impl Options {
             device,
             batching: Batching::default(),
             layout: LayoutMode::default(),
+            effort: 1,
             check: cfg!(debug_assertions),
         }
     }

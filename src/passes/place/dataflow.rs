@@ -44,6 +44,7 @@ impl Dataflow {
             builder.add(op, planner);
         }
         builder.close_node();
+        builder.flow.workload.is_pipelined = options.batching.micro_batches.is_some();
         for port in graph.outputs() {
             if let Some(&Root::Value(value)) = builder.roots[port.tensor].first() {
                 let node = builder.flow.workload.values[value as usize].producer;

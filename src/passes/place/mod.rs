@@ -62,7 +62,7 @@ pub(super) fn run(
     };
     let choose_ipus = || match flow.pins.iter().any(|pin| pin.ipu.is_some()) {
         true => complete::around_pins(&flow, &budgets),
-        false => partition(&flow.workload, &budgets, goal),
+        false => partition(&flow.workload, &budgets, goal, options.effort).parts,
     };
     let chosen: Vec<Placement> =
         match is_pipelined.then(|| Staging::new(graph, &flow, &graph.phases())) {

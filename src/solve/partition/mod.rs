@@ -7,7 +7,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Lists;
+use super::{Lists, Stop};
 
 /// Work that cannot be divided.
 #[derive(Clone, Debug)]
@@ -42,6 +42,8 @@ pub(crate) struct Workload {
     pub weights: Vec<u64>,
     /// The weights that each node reads.
     pub weight_reads: Lists,
+    /// Whether a value that skips parts waits in a ring.
+    pub is_pipelined: bool,
 }
 
 /// What the split should achieve, once every part is within its memory.
@@ -55,8 +57,23 @@ pub(crate) enum Goal {
     Balanced,
 }
 
-/// Each node's part. There are at most as many parts as `budgets`, which give their bytes.
-pub(crate) fn partition(workload: &Workload, budgets: &[u64], goal: Goal) -> Vec<u32> {
+#[derive(Clone, Debug)]
+pub(crate) struct Partition {
+    /// Each node's part.
+    pub parts: Vec<u32>,
+    /// Each part's estimated bytes, and its cycles.
+    pub memory: Vec<u64>,
+    pub loads: Vec<u64>,
+    pub stop: Stop,
+}
+
+/// There are at most as many parts as `budgets`, which give their bytes.
+pub(crate) fn partition(
+    workload: &Workload,
+    budgets: &[u64],
+    goal: Goal,
+    _effort: u32,
+) -> Partition {
     let resident = |node: u32| {
         workload.weight_reads[node]
             .iter()
@@ -80,5 +97,10 @@ pub(crate) fn partition(workload: &Workload, budgets: &[u64], goal: Goal) -> Vec
         used += resident(node);
         part as u32
     };
-    nodes.map(assign).collect()
+    Partition {
+        parts: nodes.map(assign).collect(),
+        memory: Vec::new(),
+        loads: Vec::new(),
+        stop: Stop::Exhausted,
+    }
 }
