@@ -5,8 +5,14 @@
 //!    \-------------^             b's and a's values each cross once
 //! ```
 
+mod orders;
+mod search;
+mod sweep;
+mod tally;
+
 use std::ops::RangeInclusive;
 
+use self::search::Search;
 use super::{Lists, Stop};
 
 /// Work that cannot be divided.
@@ -67,40 +73,13 @@ pub(crate) struct Partition {
     pub stop: Stop,
 }
 
-/// There are at most as many parts as `budgets`, which give their bytes.
+/// There are at most as many parts as `budgets`, which give their bytes. If nothing fits, the
+/// result is the nearest miss. `effort` multiplies the budget of steps.
 pub(crate) fn partition(
     workload: &Workload,
     budgets: &[u64],
     goal: Goal,
-    _effort: u32,
+    effort: u32,
 ) -> Partition {
-    let resident = |node: u32| {
-        workload.weight_reads[node]
-            .iter()
-            .map(|&weight| workload.weights[weight as usize])
-            .sum::<u64>()
-    };
-    let nodes = 0..workload.nodes.len() as u32;
-    let largest = workload.values.iter().map(|value| value.bytes).max().unwrap_or(0);
-    let even = nodes.clone().map(resident).sum::<u64>().div_ceil(budgets.len() as u64);
-    let (mut part, mut used) = (0, 0);
-    let assign = |node: u32| {
-        let room = budgets[part].saturating_sub(2 * largest);
-        let limit = if goal == Goal::Balanced { even } else { room.max(even) };
-        if used > 0
-            && resident(node) > 0
-            && used + resident(node) > limit
-            && part + 1 < budgets.len()
-        {
-            (part, used) = (part + 1, 0);
-        }
-        used += resident(node);
-        part as u32
-    };
-    Partition {
-        parts: nodes.map(assign).collect(),
-        memory: Vec::new(),
-        loads: Vec::new(),
-        stop: Stop::Exhausted,
-    }
+    Search::new(workload, budgets, effort).run(goal)
 }
