@@ -48,6 +48,8 @@ pub enum Emit {
     Program,
     /// The plan, for scripts
     Json,
+    /// The ONNX model itself, with an IPU and a stage on every node
+    Onnx,
 }
 
 #[derive(Args)]

@@ -11,13 +11,14 @@ use tilewright::{Error, Graph, Result};
 
 use crate::args::ModelArgs;
 
-pub fn read_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<Graph> {
+/// The graph, and the ONNX model if it came from one.
+pub fn read_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<(Graph, Option<Model>)> {
     if is_text(&args.model) {
         return match args.dims.first() {
             Some((name, _)) => Err(Error::Model(format!(
                 "text IR has no symbolic dimensions, so --dim {name} binds nothing"
             ))),
-            None => text::open(&args.model),
+            None => Ok((text::open(&args.model)?, None)),
         };
     }
     let model = Model::open(&args.model)?;
@@ -30,7 +31,7 @@ pub fn read_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<Graph> {
     if let Some(inputs) = inputs {
         model.bind_dims(inputs, args.batching().leading_axes(false).count(), &mut dims)?;
     }
-    model.import(&dims)
+    Ok((model.import(&dims)?, Some(model)))
 }
 
 /// An ONNX file starts with a protobuf tag, which is a control character.

@@ -2,6 +2,7 @@
 
 mod args;
 mod compare;
+mod export;
 mod files;
 mod trace;
 
@@ -10,6 +11,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
+use tilewright::formats::onnx::Model;
 use tilewright::formats::{read_npz, text, write_npz};
 use tilewright::passes::lower_observed;
 use tilewright::report::{Listing, Shortfall, Summary, write_json};
@@ -38,14 +40,14 @@ fn main() -> ExitCode {
     ExitCode::from(if matches!(error, Error::DoesNotFit(_)) { DOES_NOT_FIT } else { FAILED })
 }
 
-fn lower_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<Program> {
+fn lower_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<(Program, Option<Model>)> {
     let options = args.options()?;
     let mut trace = Trace::new(args);
-    let graph = files::read_model(args, inputs)?;
+    let (graph, model) = files::read_model(args, inputs)?;
     trace.after_import();
     let program = lower_observed(graph, &options, &mut trace)?;
     trace.report();
-    Ok(program)
+    Ok((program, model))
 }
 
 fn require_fit(program: &Program) -> Result<()> {
@@ -59,23 +61,31 @@ fn require_fit(program: &Program) -> Result<()> {
 }
 
 fn lower(args: &LowerArgs) -> Result<()> {
-    let (program, output) = (lower_model(&args.model, None)?, args.output.as_deref());
-    write_output(output, |out| match args.emit {
-        Emit::Summary => write!(out, "{}", Summary(&program)),
-        Emit::Ir => out.write_all(text::print_for(program.graph(), folder_of(output)).as_bytes()),
-        Emit::Program => write!(out, "{}", Listing(&program)),
-        Emit::Json => write_json(&program, out),
-    })?;
+    let (program, model) = lower_model(&args.model, None)?;
+    let (source, output) = (&args.model.model, args.output.as_deref());
+    match (args.emit, &model) {
+        (Emit::Summary, _) => write_output(output, |out| write!(out, "{}", Summary(&program))),
+        (Emit::Ir, _) => write_output(output, |out| {
+            out.write_all(text::print_for(program.graph(), folder_of(output)).as_bytes())
+        }),
+        (Emit::Program, _) => write_output(output, |out| write!(out, "{}", Listing(&program))),
+        (Emit::Json, _) => write_output(output, |out| write_json(&program, out)),
+        (Emit::Onnx, Some(model)) => export::write_onnx(model, source, &program, output),
+        (Emit::Onnx, None) => Err(Error::Unsupported(format!(
+            "--emit onnx annotates an ONNX model, but {} is text IR; use --emit ir",
+            source.display()
+        ))),
+    }?;
     let outcome = require_fit(&program);
     // The process is about to end, and freeing a large program piece by piece takes time.
-    std::mem::forget(program);
+    std::mem::forget((program, model));
     outcome
 }
 
 fn run(args: &RunArgs) -> Result<()> {
     let inputs = read_npz(&args.inputs)?;
     let expected = args.expect.as_ref().map(read_npz).transpose()?;
-    let program = Arc::new(lower_model(&args.model, Some(&inputs))?);
+    let program = Arc::new(lower_model(&args.model, Some(&inputs))?.0);
     require_fit(&program)?;
     let mut simulator = Simulator::new();
     simulator.load(program.clone(), &Arrays::new())?;

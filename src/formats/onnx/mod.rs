@@ -1,4 +1,5 @@
-//! Importing ONNX models. `docs/onnx.md` lists the ops, annotations and limits.
+//! Importing ONNX models, and writing them back with a split. `docs/onnx.md` lists the ops,
+//! annotations and limits.
 //!
 //! ```no_run
 //! use tilewright::formats::onnx::{Dims, Model};
@@ -10,6 +11,7 @@
 
 mod attributes;
 mod convert;
+mod export;
 mod import;
 mod node;
 mod order;
@@ -23,6 +25,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use indexmap::{IndexMap, IndexSet};
 
+pub use self::export::Annotated;
 use self::proto::{GraphProto, ModelProto, TensorProto, ValueInfo, decode, decode_into, text};
 use self::types::{Declared, Extent};
 use super::mapped::map_file;

@@ -9,9 +9,11 @@ use crate::{Error, Result};
 /// Decodes `encoded` into `message`, keeping the room that its lists already have.
 pub(super) fn decode_into(message: &mut impl Message, encoded: &Bytes) -> Result<()> {
     message.clear();
-    message
-        .merge(encoded.clone())
-        .map_err(|error| Error::Model(format!("the model is cut off or is not ONNX ({error})")))
+    message.merge(encoded.clone()).map_err(malformed)
+}
+
+pub(super) fn malformed(error: prost::DecodeError) -> Error {
+    Error::Model(format!("the model is cut off or is not ONNX ({error})"))
 }
 
 pub(super) fn decode<M: Message + Default>(encoded: &Bytes) -> Result<M> {
@@ -173,7 +175,19 @@ pub(super) struct Dimension {
     pub param: Bytes,
 }
 
+impl TensorProto {
+    pub(super) fn is_external(&self) -> bool {
+        const EXTERNAL: i32 = 1;
+        self.data_location == EXTERNAL
+    }
+}
+
 impl NodeProto {
+    /// Whether it reads its operand's shape, and none of its values.
+    pub(super) fn reads_only_shape(&self) -> bool {
+        matches!(text(&self.op_type), "Shape" | "Size")
+    }
+
     /// How a message names the node, which is at `index` in the file.
     pub(super) fn describe(&self, index: usize) -> String {
         let op_type = text(&self.op_type);

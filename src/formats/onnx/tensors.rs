@@ -31,9 +31,8 @@ impl<'m> Storage<'m> {
     }
 
     pub(super) fn locate(&mut self, tensor: &TensorProto) -> Result<(TensorType, WeightData)> {
-        const EXTERNAL: i32 = 1;
         let ty = checked_type(types::dtype(tensor.data_type.into())?, &tensor.dims)?;
-        if tensor.data_location == EXTERNAL {
+        if tensor.is_external() {
             let data = self.external(tensor, &ty)?;
             return Ok((ty, data));
         }
@@ -114,10 +113,7 @@ impl<'m> Storage<'m> {
     }
 
     fn external_file(&self, location: &str) -> Result<DataFile> {
-        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if location.is_empty() || !Path::new(location).components().all(descends) {
-            bail!("its data is at {location:?}, but must be within the model's folder");
-        }
+        check_location(location)?;
         let Some(folder) = self.model.path.as_deref().and_then(Path::parent) else {
             let error =
                 Error::Io(format!("a model in memory has no folder in which to find {location}"));
@@ -132,6 +128,14 @@ impl<'m> Storage<'m> {
             _ => map_file(&path),
         }))
     }
+}
+
+pub(super) fn check_location(location: &str) -> Result<()> {
+    let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    if location.is_empty() || !Path::new(location).components().all(descends) {
+        bail!("its data is at {location:?}, but must be within the model's folder");
+    }
+    Ok(())
 }
 
 fn checked_type(dtype: DType, dims: &[i64]) -> Result<TensorType> {
