@@ -84,6 +84,13 @@ impl Outcome {
             format!(" ({:.2}×)", self.slowest_cycles as f64 / ours.slowest_cycles as f64)
         });
         let fit = if self.fits { "" } else { ", does not fit" };
-        format!("{}{ratio}{fit}", self.slowest_cycles)
+        format!("{}{ratio}{fit}", with_commas(self.slowest_cycles))
+    }
+}
+
+fn with_commas(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", with_commas(thousands), number % 1000),
     }
 }
