@@ -4,11 +4,17 @@
 //!   a -> b -> c -> d -> e        part 0: a b    part 1: c d e
 //!    \-------------^             b's and a's values each cross once
 //! ```
+//!
+//! It sweeps several depth-first orders for their best cuts, and bisects on the heaviest part's
+//! load. A small graph is then searched exactly.
 
+mod closed;
 mod orders;
 mod search;
 mod sweep;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 

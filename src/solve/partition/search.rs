@@ -1,5 +1,6 @@
 //! Chooses the orders and the limits to sweep with: first to fit, then to meet the goal.
 
+use super::closed::ClosedSets;
 use super::orders::Orders;
 use super::sweep::{Limits, sweep};
 use super::tally::{Line, Run, Tally};
@@ -62,21 +63,21 @@ impl<'a> Search<'a> {
         }
         let orders = Orders::new(self.workload);
         let mut best = self.fit(&orders, goal);
+        let mut stop = Stop::BoundMet;
         if goal != Goal::Balanced {
+            (best, stop) = self.shorten(&orders, best);
             self.limits.budgets = &self.limits.budgets[..best.runs.len()];
         }
-        let is_bound_met = if goal == Goal::FewestParts {
+        if goal == Goal::FewestParts {
             best = self.with_slack(best);
-            best.runs.len() <= self.fewest_parts()
         } else {
-            best = self.balance(&orders, best);
-            self.is_balanced(&best)
-        };
-        let stop = match is_bound_met && self.limits.overflow == 0 {
-            true => Stop::BoundMet,
-            false if self.is_spent() => Stop::BudgetSpent,
-            false => Stop::Exhausted,
-        };
+            let balancing;
+            (best, balancing) = self.balance(&orders, best);
+            stop = stop.max(balancing);
+        }
+        if self.limits.overflow > 0 {
+            stop = if self.is_spent() { Stop::BudgetSpent } else { Stop::Exhausted };
+        }
         describe(&self.lines[best.line], &best.runs, stop)
     }
 
@@ -104,8 +105,9 @@ impl<'a> Search<'a> {
             if best.as_ref().is_none_or(|best| rank(&split) < rank(best)) {
                 best = Some(split);
             }
-            // The first order of each kind shows whether the order matters much.
-            if best.as_ref().is_some_and(|best| best.runs.len() <= enough || line >= 2) {
+            // Once something fits, the order seldom saves a part, so only some are tried.
+            let has_tried_enough = 3 * (line + 1) >= self.most_lines;
+            if best.as_ref().is_some_and(|best| best.runs.len() <= enough || has_tried_enough) {
                 break;
             }
         }
@@ -127,27 +129,48 @@ impl<'a> Search<'a> {
         best
     }
 
-    /// As many parts, with some of each left free if that can be: the bytes are only an estimate.
+    /// As many parts, with some of each left free if that costs little: the bytes are an estimate.
     fn with_slack(&mut self, best: Split) -> Split {
         let limits = self.limits;
         let roomier = |share: u64| {
             let budgets: Vec<_> = limits.budgets.iter().map(|&all| all - all / share).collect();
             let split = self.cut(best.line, Limits { budgets: &budgets, ..limits })?;
             let fits = |(run, &budget): (&Run, _)| run.memory() <= budget;
-            split.runs.iter().zip(limits.budgets).all(fits).then_some(split)
+            let is_cheap = split.traffic() <= best.traffic() + best.traffic() / 4;
+            (is_cheap && split.runs.iter().zip(limits.budgets).all(fits)).then_some(split)
         };
         [8, 32].into_iter().find_map(roomier).unwrap_or(best)
     }
 
-    fn balance(&mut self, orders: &Orders, mut best: Split) -> Split {
-        for line in 0..self.most_lines {
-            if self.is_balanced(&best) || (line > 0 && self.is_spent()) {
-                break;
+    /// Takes parts away for as long as the exact search finds how.
+    fn shorten(&mut self, orders: &Orders, mut best: Split) -> (Split, Stop) {
+        while best.runs.len() > self.fewest_parts() {
+            let budgets = &self.limits.budgets[..best.runs.len() - 1];
+            let fewer = self.draw_exact(orders, budgets, u64::MAX).and_then(|line| {
+                self.cut(line, Limits { budgets, ..self.limits }).ok_or(Stop::Exhausted)
+            });
+            match fewer {
+                Ok(fewer) => best = fewer,
+                Err(stop) => return (best, stop),
             }
+        }
+        (best, Stop::BoundMet)
+    }
+
+    fn balance(&mut self, orders: &Orders, mut best: Split) -> (Split, Stop) {
+        for line in 0..self.most_lines.max(self.lines.len()) {
             self.draw(orders, line);
             best = self.lighten(line, best);
+            if is_near(best.heaviest(), self.least_load()) {
+                return (best, Stop::BoundMet);
+            } else if self.is_spent() {
+                return (best, Stop::BudgetSpent);
+            }
         }
-        best
+        match self.draw_exact(orders, self.limits.budgets, best.heaviest() - 1) {
+            Ok(line) => (self.lighten(line, best), Stop::Exhausted),
+            Err(stop) => (best, stop),
+        }
     }
 
     fn lighten(&mut self, line: usize, best: Split) -> Split {
@@ -192,6 +215,14 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Adds the line that the exact search proposes.
+    fn draw_exact(&mut self, orders: &Orders, budgets: &[u64], load: u64) -> Result<usize, Stop> {
+        let steps = self.most_steps.saturating_sub(self.tally.steps);
+        let order = ClosedSets::new(self.workload, steps)?.best_order(budgets, load)?;
+        self.lines.push(Line::new(self.workload, orders.within_bounds(order)));
+        Ok(self.lines.len() - 1)
+    }
+
     fn cut(&mut self, line: usize, limits: Limits) -> Option<Split> {
         sweep(&mut self.tally, &self.lines[line], limits).map(|runs| Split { line, runs })
     }
@@ -215,10 +246,6 @@ impl<'a> Search<'a> {
         let cycles = self.workload.nodes.iter().map(|node| node.cycles);
         let even = cycles.clone().sum::<u64>().div_ceil(self.limits.budgets.len() as u64);
         cycles.fold(even, u64::max)
-    }
-
-    fn is_balanced(&self, split: &Split) -> bool {
-        is_near(split.heaviest(), self.least_load())
     }
 
     fn is_spent(&self) -> bool {
