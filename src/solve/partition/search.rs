@@ -26,6 +26,11 @@ impl Split {
         self.runs.iter().map(Run::load).max().unwrap_or(0)
     }
 
+    fn overflow(&self, budgets: &[u64]) -> u64 {
+        let parts = self.runs.iter().zip(budgets);
+        parts.map(|(run, &budget)| run.memory().saturating_sub(budget)).max().unwrap_or(0)
+    }
+
     fn traffic(&self) -> u64 {
         self.runs.iter().map(|run| run.received_cycles).sum()
     }
@@ -75,7 +80,7 @@ impl<'a> Search<'a> {
             (best, balancing) = self.balance(&orders, best);
             stop = stop.max(balancing);
         }
-        if self.limits.overflow > 0 {
+        if best.overflow(self.limits.budgets) > 0 {
             stop = if self.is_spent() { Stop::BudgetSpent } else { Stop::Exhausted };
         }
         describe(&self.lines[best.line], &best.runs, stop)
@@ -116,10 +121,7 @@ impl<'a> Search<'a> {
 
     fn nearest_miss(&mut self) -> Split {
         let limits = self.limits;
-        let overflow = |split: &Split| {
-            let parts = split.runs.iter().zip(limits.budgets);
-            parts.map(|(run, &budget)| run.memory().saturating_sub(budget)).max().unwrap_or(0)
-        };
+        let overflow = |split: &Split| split.overflow(limits.budgets);
         let with = |overflow| Limits { overflow, ..limits };
         let mut best = self.cut(0, with(u64::MAX)).expect("the nodes' bounds can be met");
         for line in 0..self.lines.len() {
@@ -135,9 +137,8 @@ impl<'a> Search<'a> {
         let roomier = |share: u64| {
             let budgets: Vec<_> = limits.budgets.iter().map(|&all| all - all / share).collect();
             let split = self.cut(best.line, Limits { budgets: &budgets, ..limits })?;
-            let fits = |(run, &budget): (&Run, _)| run.memory() <= budget;
             let is_cheap = split.traffic() <= best.traffic() + best.traffic() / 4;
-            (is_cheap && split.runs.iter().zip(limits.budgets).all(fits)).then_some(split)
+            (is_cheap && split.overflow(limits.budgets) == 0).then_some(split)
         };
         [8, 32].into_iter().find_map(roomier).unwrap_or(best)
     }
