@@ -140,7 +140,7 @@ impl<'a> Lowering<'a> {
             Pass::Unwind => self.unwound = Some(self.take_unwound()?),
             Pass::Schedule => {
                 let unwound = self.take_unwound()?;
-                schedule::run(&mut self.graph, self.unwound.insert(unwound));
+                schedule::run(&mut self.graph, self.unwound.insert(unwound), self.options.effort);
             }
             Pass::MergeCopies => merge_copies::run(graph),
             Pass::Emit => self.program = Some(self.take_program()?),
