@@ -110,7 +110,10 @@ fn train(graph: Graph) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    train(training_step(|layer| Placement::ipu(layer as u32))?)
+    println!("With each layer pinned to an IPU:\n");
+    train(training_step(|layer| Placement::ipu(layer as u32))?)?;
+    println!("\nWith no pins:\n");
+    train(training_step(|_| Placement::default())?)
 }
 
 #[test]

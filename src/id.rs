@@ -51,6 +51,10 @@ impl<K: cranelift_entity::EntityRef, V: std::hash::Hash + Eq> Interner<K, V> {
     pub(crate) fn intern(&mut self, value: V) -> K {
         K::new(self.values.insert_full(value).0)
     }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.values.iter()
+    }
 }
 
 impl<K: cranelift_entity::EntityRef, V> std::ops::Index<K> for Interner<K, V> {

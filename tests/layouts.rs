@@ -3,10 +3,9 @@
 
 mod common;
 
-use common::{checked, graph, listed, sim2, with_weights};
+use common::{checked, graph, listed, sim2, small_tiles, with_weights};
 use tilewright::passes::LayoutMode;
 use tilewright::report::{Listing, Shortfall, Totals};
-use tilewright::target::{Device, DeviceType, Target};
 use tilewright::{Options, lower};
 
 /// Lists `body`, which makes `%right: f32[16, 24]`, with a matmul that reads that.
@@ -175,12 +174,6 @@ fn narrow_tensors_share_addresses_across_tiles() {
         lower(graph(&source), &Options::default()).unwrap().peak_tile_bytes(),
         [65_536 + 128 + 8]
     );
-}
-
-fn small_tiles(ipus: Option<u32>, bytes: u64) -> Options {
-    let mut target = Target::IPU2;
-    (target.tiles_per_ipu, target.bytes_per_tile, target.reserved_bytes_per_tile) = (8, bytes, 0);
-    Options::new(Device::new(DeviceType::Sim2, ipus, None).unwrap().with_target(target).unwrap())
 }
 
 #[test]

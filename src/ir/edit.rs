@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use compact_str::format_compact;
+use compact_str::{CompactString, format_compact};
 use cranelift_entity::EntitySet;
 use smallvec::SmallVec;
 
-use super::{Graph, Op, OpId, Origin, Placement, Provenance, Source, Tensor, TensorId};
+use super::{
+    Cut, Graph, Op, OpId, Origin, Placement, Provenance, Source, Tensor, TensorId, Weight,
+    WeightData, WeightId,
+};
 use crate::ops::{Access, HostStore, Operator};
+use crate::tensor::TensorType;
 use crate::{Error, Result};
 
 /// Why a pass adds an op: the pass's name, and the op that needs it.
@@ -61,6 +65,62 @@ impl Graph {
         }
         order.push(op);
         Ok(output)
+    }
+
+    /// Adds a tensor that holds `cut` of the weight `whole`.
+    pub(crate) fn add_weight_part(
+        &mut self,
+        name: CompactString,
+        ty: TensorType,
+        whole: TensorId,
+        cut: Cut,
+    ) -> TensorId {
+        let is_constant = self.weight_of(whole).is_some_and(|weight| self[weight].is_constant);
+        let weight = self.weights.push(Weight {
+            name: "".into(),
+            data: WeightData::Part { whole, cut },
+            is_constant,
+        });
+        let part = self.add_tensor(name, ty, Source::Weight(weight));
+        self.tensors[part].location = self[whole].location;
+        part
+    }
+
+    /// The weight that a tensor holds.
+    pub(crate) fn weight_of(&self, tensor: TensorId) -> Option<WeightId> {
+        if let Source::Weight(weight) = self[tensor].source { Some(weight) } else { None }
+    }
+
+    /// The whole weight of which a tensor holds all or a part: a tensor of it, and its id.
+    pub(crate) fn whole_of(&self, tensor: TensorId) -> Option<(TensorId, WeightId)> {
+        let whole = self[self.weight_of(tensor)?].data.part().map_or(tensor, |part| part.0);
+        Some((whole, self.weight_of(whole)?))
+    }
+
+    /// How a tensor's weight is cut from a whole one.
+    pub(crate) fn cut_of(&self, tensor: TensorId) -> Option<Cut> {
+        Some(self[self.weight_of(tensor)?].data.part()?.1)
+    }
+
+    /// The weight tensors in use, after the whole ones of which they are parts.
+    pub(crate) fn declared_weights(&self) -> indexmap::IndexMap<TensorId, WeightId> {
+        let used = self.weight_tensors();
+        let wholes = used
+            .iter()
+            .filter(|(_, weight)| self[*weight].data.part().is_some())
+            .filter_map(|&(part, _)| self.whole_of(part));
+        let mut declared: indexmap::IndexMap<_, _> = wholes.chain(used.iter().copied()).collect();
+        declared.sort_keys();
+        declared
+    }
+
+    /// What a short chain of views with one operand each is a view of.
+    pub(crate) fn root_of(&self, tensor: TensorId) -> TensorId {
+        let viewed = |&tensor: &TensorId| {
+            let op = &self[self.producer(tensor)?];
+            (op.access == Access::View && op.inputs.len() == 1).then(|| op.inputs[0])
+        };
+        std::iter::successors(Some(tensor), viewed).take(8).last().unwrap_or(tensor)
     }
 
     /// Adds a second use of an op, with outputs of the same names. The caller puts it in the order.

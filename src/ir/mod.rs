@@ -30,4 +30,4 @@ pub(crate) use print::TEXT_VERSION;
 pub(crate) use spelling::tensor_name;
 pub use stages::Stage;
 pub(crate) use stages::Stages;
-pub use weight::{DataFile, Weight, WeightData, WeightId};
+pub use weight::{Cut, DataFile, Weight, WeightData, WeightId};

@@ -27,6 +27,8 @@ impl Names {
         for tensor in ops.flat_map(|op| op.inputs.iter().chain(&op.outputs).copied()).chain(ports) {
             used.insert(tensor);
         }
+        let wholes: Vec<_> = used.iter().filter_map(|tensor| graph.whole_of(tensor)).collect();
+        used.extend(wholes.into_iter().map(|whole| whole.0));
         let stem = |tensor: TensorId| match graph.producer(tensor) {
             Some(op) => graph[op].operator.kind().to_ascii_lowercase().into(),
             None => "constant".into(),

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use cranelift_entity::{EntitySet, SecondaryMap};
 use indexmap::IndexMap;
 
-use super::{Graph, OpId, Source, TensorId};
+use super::{Cut, Graph, OpId, Source, TensorId};
 use crate::error::report_all;
 use crate::ops::{Accumulate, Update};
 use crate::tensor::TensorType;
@@ -142,8 +142,9 @@ impl Graph {
             if op.moves_as::<Update>() {
                 let (weight, name) = (op.inputs[0], self.mention(op.inputs[0]));
                 if !matches!(self[weight].source, Source::Weight(weight) if !self[weight].is_constant)
+                    || matches!(self.cut_of(weight), Some(Cut::Range { .. }))
                 {
-                    refuse(format!("updates {name}, which is not a weight"));
+                    refuse(format!("updates {name}, which is not a whole weight"));
                 } else if !updated.insert(weight) {
                     refuse(format!("updates {name} a second time"));
                 } else if batching.micro_batches.is_some() && ops[id] != Known::AfterFlush {

@@ -11,6 +11,7 @@ use super::{
     Graph, Hints, Names, OpId, OriginId, Placement, Provenance, TensorId, TensorLocation, Weight,
     WeightData, WeightId,
 };
+use crate::ops::attributes_of;
 use crate::tensor::TensorType;
 
 /// The version of the text form, which its first line states.
@@ -73,7 +74,7 @@ impl Printer<'_> {
             self.end_declaration(f, port.tensor)?;
         }
         let mut first_holders = SecondaryMap::<WeightId, Option<TensorId>>::new();
-        for (tensor, weight) in graph.weight_tensors() {
+        for (tensor, weight) in graph.declared_weights() {
             let first = *first_holders[weight].get_or_insert(tensor);
             self.write_weight(f, tensor, &graph[weight], first)?;
         }
@@ -112,7 +113,7 @@ impl Printer<'_> {
             write!(f, " = same({})", self.name(first_holder))?;
         } else {
             self.write_data(f, weight, ty)?;
-            if !(weight.is_constant && weight.name.is_empty()) {
+            if !(weight.is_constant && weight.name.is_empty()) && weight.data.part().is_none() {
                 self.write_alias(f, tensor, &weight.name)?;
             }
         }
@@ -126,6 +127,11 @@ impl Printer<'_> {
         }
         match &weight.data {
             WeightData::Declared => Ok(()),
+            WeightData::Part { whole, cut } => {
+                write!(f, " = part({}, ", self.name(*whole))?;
+                write_attributes(f, &attributes_of(cut))?;
+                f.write_str(")")
+            }
             WeightData::Inline(bytes) => write!(f, " = hex(\"{}\")", hex(bytes)),
             WeightData::File { file, offset } => {
                 let path = (self.refer)(file.path());

@@ -124,7 +124,10 @@ impl<'a> Verifier<'a> {
         }
         self.check_distinct("inputs", graph.inputs.iter().map(|port| port.name.as_str()));
         self.check_distinct("outputs", graph.outputs.iter().map(|port| port.name.as_str()));
-        let weights = graph.weights.values().filter(|weight| !weight.is_constant);
+        let weights = graph
+            .weights
+            .values()
+            .filter(|weight| !weight.is_constant && weight.data.part().is_none());
         self.check_distinct("weights", weights.map(|weight| weight.name.as_str()));
     }
 

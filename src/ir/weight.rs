@@ -5,6 +5,7 @@ use std::{fmt, path::PathBuf, sync::Arc, sync::OnceLock};
 use bytes::Bytes;
 use compact_str::CompactString;
 
+use super::TensorId;
 use crate::id::id;
 use crate::tensor::{HostTensor, TensorType};
 use crate::{Error, Result};
@@ -41,6 +42,83 @@ pub enum WeightData {
         /// Where in it the weight starts.
         offset: u64,
     },
+    /// A part of another weight, by whose name a session reads and writes it. Passes make these.
+    Part {
+        /// A tensor of the whole weight.
+        whole: TensorId,
+        /// Which part it is.
+        cut: Cut,
+    },
+}
+
+/// Which part of a weight a tensor holds. The tensor's type gives the part's size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Cut {
+    /// Consecutive indices of one axis.
+    Range {
+        /// The axis.
+        axis: usize,
+        /// The first index.
+        start: usize,
+    },
+}
+
+impl Cut {
+    /// Whether `part` can be this cut of `whole`.
+    pub(crate) fn suits(self, whole: &TensorType, part: &TensorType) -> bool {
+        let Self::Range { axis, start } = self;
+        let is_within = |at: usize| {
+            if at == axis {
+                start.saturating_add(part.shape[at]) <= whole.shape[at]
+            } else {
+                part.shape[at] == whole.shape[at]
+            }
+        };
+        part.dtype == whole.dtype
+            && part.rank() == whole.rank()
+            && axis < whole.rank()
+            && (0..whole.rank()).all(is_within)
+    }
+
+    /// The runs of bytes that the part takes from the whole, in order.
+    fn runs(
+        self,
+        whole: &TensorType,
+        part: &TensorType,
+    ) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
+        let Self::Range { axis, start } = self;
+        let inner = whole.shape[axis + 1..].iter().product::<usize>() * whole.dtype.size();
+        let (row, length) = (whole.shape[axis] * inner, part.shape[axis] * inner);
+        (0..whole.shape[..axis].iter().product())
+            .map(move |outer: usize| outer * row + start * inner)
+            .map(move |first| first..first + length)
+    }
+
+    pub(crate) fn take(self, whole: &HostTensor, ty: &TensorType) -> HostTensor {
+        let (mut part, mut at) = (HostTensor::zeros(ty.clone()), 0);
+        let bytes = part.bytes_mut();
+        for run in self.runs(whole.ty(), ty) {
+            bytes[at..at + run.len()].copy_from_slice(&whole.bytes()[run.clone()]);
+            at += run.len();
+        }
+        part
+    }
+
+    pub(crate) fn put(self, whole: &mut HostTensor, part: &HostTensor) {
+        let (runs, bytes, mut at) = (self.runs(whole.ty(), part.ty()), whole.bytes_mut(), 0);
+        for run in runs {
+            bytes[run.clone()].copy_from_slice(&part.bytes()[at..at + run.len()]);
+            at += run.len();
+        }
+    }
+}
+
+impl WeightData {
+    pub(crate) fn part(&self) -> Option<(TensorId, Cut)> {
+        if let Self::Part { whole, cut } = *self { Some((whole, cut)) } else { None }
+    }
 }
 
 /// A file of weight data that is opened once, on first use.
@@ -89,6 +167,7 @@ impl Weight {
             |cause: &dyn fmt::Display| Error::Data(format!("weight {:?}: {cause}", self.name));
         let bytes = match &self.data {
             WeightData::Declared => return Err(fail(&"it has no data; bind it when loading")),
+            WeightData::Part { .. } => return Err(fail(&"it is a part of another weight")),
             WeightData::Inline(bytes) => bytes.as_ref(),
             WeightData::File { file, offset } => {
                 let contents = file.contents().map_err(|error| fail(&error))?;

@@ -2,19 +2,21 @@
 
 use std::time::{Duration, Instant};
 
+use super::place::Placed;
 use super::unwind::Unwound;
 use super::{
-    Options, allocate, emit, ipu_copies, locate, merge_copies, pipeline, place, remedy, schedule,
-    simplify, unwind,
+    Options, allocate, emit, ipu_copies, locate, merge_copies, pipeline, place, schedule, simplify,
+    unwind,
 };
 use crate::ir::Graph;
 use crate::keyword::keyword_enum;
 use crate::layout::Planner;
 use crate::program::Program;
+use crate::solve::Stop;
 use crate::{Error, Result};
 
 keyword_enum! {
-    /// The passes, in the order in which [`lower`] runs them.
+    /// The passes, in the order in which [`lower`](super::lower) runs them.
     #[non_exhaustive]
     pub enum Pass ("pass") {
         /// Leaves no dead op, folds small constant subgraphs and composes chains of views.
@@ -58,34 +60,6 @@ impl Observer for () {
     }
 }
 
-/// Lowers `graph` to a program. A program that does not fit is a result, not an error.
-pub fn lower(graph: Graph, options: &Options) -> Result<Program> {
-    lower_observed(graph, options, &mut ())
-}
-
-/// [`lower`], with an observer of each pass.
-pub fn lower_observed(
-    graph: Graph,
-    options: &Options,
-    observer: &mut dyn Observer,
-) -> Result<Program> {
-    let source = graph.clone();
-    let mut program = fit(graph, options, observer)?;
-    if !program.fits() {
-        program.advice.push(remedy::advise(&source, options));
-    }
-    Ok(program)
-}
-
-pub(super) fn fit(graph: Graph, options: &Options, observer: &mut dyn Observer) -> Result<Program> {
-    let mut lowering = Lowering::new(graph, options);
-    for &pass in Pass::ALL {
-        let time = lowering.run(pass)?;
-        observer.after_pass(pass, lowering.graph(), time)?;
-    }
-    lowering.finish()
-}
-
 /// A graph on its way to a program, for running passes one at a time.
 #[derive(Debug)]
 pub struct Lowering<'a> {
@@ -95,22 +69,46 @@ pub struct Lowering<'a> {
     planner: Planner,
     unwound: Option<Unwound>,
     program: Option<Program>,
-    /// The IPUs that the pins name. A pin counts even if its op is a view or folds away.
-    pinned_ipus: u32,
+    pub(super) placed: Placed,
+    /// Why the search for an order ended, if nothing has changed the graph since.
+    scheduled: Option<Stop>,
 }
 
 impl<'a> Lowering<'a> {
     /// Starts from `graph`, which may already be partly lowered.
     pub fn new(graph: Graph, options: &'a Options) -> Self {
-        let pinned_ipus = place::ipus_named(&graph);
+        let by_name = options.pins.iter().map(|pin| pin.1.saturating_add(1));
+        let placed = Placed {
+            pinned_ipus: by_name.fold(place::ipus_named(&graph), u32::max),
+            ..Placed::default()
+        };
         Self {
             options,
             graph,
             planner: Planner::default(),
             unwound: None,
             program: None,
-            pinned_ipus,
+            placed,
+            scheduled: None,
         }
+    }
+
+    /// Another lowering from the graph as it stands, whose `place` works within `budgets`.
+    pub(super) fn restart(&self, budgets: Option<Vec<u64>>) -> Self {
+        let placed = Placed { budgets: budgets.unwrap_or_default(), ..self.placed.clone() };
+        Self {
+            graph: self.graph.clone(),
+            planner: Planner::default(),
+            unwound: None,
+            program: None,
+            placed,
+            ..*self
+        }
+    }
+
+    pub(super) fn run_observed(&mut self, pass: Pass, observer: &mut dyn Observer) -> Result<()> {
+        let time = self.run(pass)?;
+        observer.after_pass(pass, self.graph(), time)
     }
 
     /// The graph as it stands.
@@ -128,19 +126,22 @@ impl<'a> Lowering<'a> {
             (self.graph, self.planner) = (program.graph, program.plans);
         }
         if pass <= Pass::Unwind {
-            self.unwound = None;
+            (self.unwound, self.scheduled) = (None, None);
         }
         let (graph, options) = (&mut self.graph, self.options);
         match pass {
             Pass::Simplify => simplify::run(graph),
-            Pass::Place => place::run(graph, options, self.pinned_ipus, &mut self.planner)?,
+            Pass::Place => place::run(graph, options, &mut self.placed, &mut self.planner)?,
             Pass::InsertIpuCopies => ipu_copies::run(graph)?,
             Pass::Locate => locate::run(graph)?,
             Pass::Pipeline => pipeline::run(graph)?,
             Pass::Unwind => self.unwound = Some(self.take_unwound()?),
+            // Searching on from its own result would be more effort than was asked for.
+            Pass::Schedule if self.scheduled.is_some() => {}
             Pass::Schedule => {
                 let unwound = self.take_unwound()?;
-                schedule::run(&mut self.graph, self.unwound.insert(unwound), self.options.effort);
+                schedule::run(&mut self.graph, self.unwound.insert(unwound));
+                self.scheduled = Some(Stop::Exhausted);
             }
             Pass::MergeCopies => merge_copies::run(graph),
             Pass::Emit => self.program = Some(self.take_program()?),
@@ -181,8 +182,11 @@ impl<'a> Lowering<'a> {
             .options
             .device
             .ipus()
-            .unwrap_or(place::ipus_named(&self.graph).max(self.pinned_ipus).max(1));
+            .unwrap_or(place::ipus_named(&self.graph).max(self.placed.pinned_ipus).max(1));
         let (graph, planner) = (std::mem::take(&mut self.graph), std::mem::take(&mut self.planner));
-        Ok(emit::run(graph, planner, unwound, self.options, ipus))
+        Ok(Program {
+            stops: [self.placed.stop, self.scheduled],
+            ..emit::run(graph, planner, unwound, self.options, ipus)
+        })
     }
 }

@@ -39,6 +39,7 @@ pub(super) fn run(
         steps: Vec::new(),
         peaks: Vec::new(),
         advice: Vec::new(),
+        stops: [None; 2],
     };
     let graph = &program.graph;
     let step = |&op: &OpId| {

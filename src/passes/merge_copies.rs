@@ -8,39 +8,44 @@ use crate::ops::{Access, IpuCopy};
 pub(super) fn run(graph: &mut Graph) {
     let once = graph.phases().once;
     let mut order = Vec::with_capacity(graph.order.len());
-    // The copy that others may join, followed by the views and loads that wait for it.
-    let mut open: Vec<OpId> = Vec::new();
+    // The copy that others may join, the views and loads since, and which of those wait for it.
+    let (mut open, mut waiting, mut since): (Option<OpId>, Vec<OpId>, Vec<(OpId, bool)>) =
+        Default::default();
     let mut waits_for: SecondaryMap<TensorId, Option<OpId>> = SecondaryMap::new();
     for id in std::mem::take(&mut graph.order) {
-        let (op, copy) = (&graph[id], open.first().copied());
-        let is_copy = op.moves_as::<IpuCopy>();
-        let waits = copy.is_some() && op.inputs.iter().any(|&input| waits_for[input] == copy);
-        let outputs = op.outputs.clone();
-        match copy {
+        let op = &graph[id];
+        let (is_copy, outputs) = (op.moves_as::<IpuCopy>(), op.outputs.clone());
+        let waits = open.is_some() && op.inputs.iter().any(|&input| waits_for[input] == open);
+        match open {
             Some(copy)
                 if is_copy
                     && !waits
                     && graph[copy].placed == op.placed
                     && once.contains(copy) == once.contains(id) =>
             {
-                absorb(graph, copy, id)
+                since
+                    .drain(..)
+                    .for_each(|(op, waits)| if waits { waiting.push(op) } else { order.push(op) });
+                absorb(graph, copy, id);
             }
-            _ if is_copy => {
-                order.append(&mut open);
-                open.push(id);
+            Some(_) if !is_copy && matches!(op.access, Access::View | Access::Transfer) => {
+                since.push((id, waits))
             }
-            _ if !matches!(op.access, Access::View | Access::Transfer) => {
-                order.append(&mut open);
-                order.push(id);
+            _ => {
+                order.extend(
+                    open.into_iter()
+                        .chain(waiting.drain(..))
+                        .chain(since.drain(..).map(|entry| entry.0)),
+                );
+                open = is_copy.then_some(id);
+                order.extend((!is_copy).then_some(id));
             }
-            _ if waits => open.push(id),
-            _ => order.push(id),
         }
         if is_copy || waits {
-            outputs.into_iter().for_each(|output| waits_for[output] = open.first().copied());
+            outputs.into_iter().for_each(|output| waits_for[output] = open);
         }
     }
-    order.append(&mut open);
+    order.extend(open.into_iter().chain(waiting).chain(since.into_iter().map(|entry| entry.0)));
     graph.order = order;
 }
 

@@ -5,6 +5,7 @@
 mod allocate;
 mod driver;
 mod emit;
+mod fit;
 mod ipu_copies;
 mod localise;
 mod locate;
@@ -18,5 +19,7 @@ mod simplify;
 mod unwind;
 
 pub use crate::solve::Stop;
-pub use driver::{Lowering, Observer, Pass, lower, lower_observed};
+pub use driver::{Lowering, Observer, Pass};
+pub use fit::{lower, lower_observed};
 pub use options::{LayoutMode, Options};
+pub use place::NamePattern;

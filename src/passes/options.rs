@@ -1,5 +1,6 @@
 //! What a user can ask of a lowering.
 
+use super::NamePattern;
 use crate::ir::Batching;
 use crate::keyword::keyword_enum;
 use crate::target::Device;
@@ -25,6 +26,12 @@ pub struct Options {
     /// Whether to pipeline, and over how many micro-batches. Without, the IPUs run in turn and
     /// stage pins are ignored.
     pub batching: Batching,
+    /// Pins the ops that each pattern picks to an IPU. A later pin replaces an earlier one, and
+    /// the graph's own. A pattern that picks nothing is an error.
+    pub pins: Vec<(NamePattern, u32)>,
+    /// The ops in whose names a pattern matches the same text stay on one IPU, with all that lies
+    /// between them. `layer\.\d+` makes each layer indivisible.
+    pub keep_together: Vec<NamePattern>,
     /// How tensors get their layouts.
     pub layout: LayoutMode,
     /// Multiplies the steps that the searches for a split and an order may take. The default is 1.
@@ -40,6 +47,8 @@ impl Options {
             device,
             batching: Batching::default(),
             layout: LayoutMode::default(),
+            pins: Vec::new(),
+            keep_together: Vec::new(),
             effort: 1,
             check: cfg!(debug_assertions),
         }

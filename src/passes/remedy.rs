@@ -1,7 +1,7 @@
 //! When a model does not fit, tries the changes that a user could make.
 
-use super::driver::fit;
-use super::{LayoutMode, Options};
+use super::fit::fit;
+use super::{LayoutMode, Lowering, Options};
 use crate::ir::{Graph, Placement};
 use crate::target::Device;
 
@@ -27,7 +27,21 @@ pub(super) fn advise(graph: &Graph, options: &Options) -> String {
             false,
         ),
         ("more IPUs", options.device.ipus().is_some(), with(&any_ipus), false),
-        ("no pins", is_pinned, with(&any_ipus), true),
+        (
+            "no --keep-together",
+            !options.keep_together.is_empty(),
+            with(&|options| options.keep_together.clear()),
+            false,
+        ),
+        (
+            "no pins",
+            is_pinned || !options.pins.is_empty(),
+            with(&|options| {
+                any_ipus(options);
+                options.pins.clear();
+            }),
+            true,
+        ),
         (
             "no --micro-batches",
             options.batching.micro_batches.is_some(),
@@ -41,7 +55,7 @@ pub(super) fn advise(graph: &Graph, options: &Options) -> String {
         if drops_pins {
             graph.ops.values_mut().for_each(|op| op.pinned = Placement::default());
         }
-        if let Ok(program) = fit(graph, &options, &mut ())
+        if let Ok(program) = fit(&Lowering::new(graph, &options), &mut ())
             && program.fits()
         {
             return format!("Remedy: with {change} it fits, on --ipus {}.", program.ipus());

@@ -59,6 +59,9 @@ pub struct Place {
     pub offset: usize,
 }
 
+/// For each (virtual graph, tile), ranges of row-major indices.
+pub type Intervals = IndexMap<(VirtualGraph, u32), Vec<Range<usize>>>;
+
 /// Makes and inspects tile mappings on one device. Making and viewing them costs the same for any
 /// size of tensor; inspecting them takes a pass over the elements.
 #[derive(Clone, Debug)]
@@ -163,11 +166,8 @@ impl Mapper {
     }
 
     /// For each tile in use, in order, the ranges of row-major indices that lie on it.
-    pub fn intervals(
-        &self,
-        tensor: &MappedTensor,
-    ) -> Result<IndexMap<(VirtualGraph, u32), Vec<Range<usize>>>> {
-        let mut tiles: IndexMap<_, Vec<Range<usize>>> = IndexMap::new();
+    pub fn intervals(&self, tensor: &MappedTensor) -> Result<Intervals> {
+        let mut tiles: Intervals = IndexMap::new();
         for (index, place) in self.places(tensor)?.into_iter().enumerate() {
             let ranges = tiles.entry((place.graph, place.tile)).or_default();
             match ranges.last_mut() {

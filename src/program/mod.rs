@@ -7,13 +7,14 @@ mod storage;
 use cranelift_entity::{EntityRef, SecondaryMap};
 use indexmap::IndexMap;
 
-pub use mapper::{CloneMethod, MappedTensor, Mapper, Place};
+pub use mapper::{CloneMethod, Intervals, MappedTensor, Mapper, Place};
 pub use step::{Action, Compute, Step, Timing, emit_copy};
 pub use storage::{Block, Category};
 pub(crate) use storage::{LayoutReason, Storage};
 
 use crate::ir::{Batching, Graph, Stage, Stages, TensorId};
 use crate::layout::{Layouts, Planner, VariableId, View};
+use crate::solve::Stop;
 use crate::target::Device;
 use crate::tensor::TensorType;
 
@@ -36,6 +37,8 @@ pub struct Program {
     pub(crate) peaks: Vec<u64>,
     /// If it does not fit: sentences on what would help.
     pub(crate) advice: Vec<String>,
+    /// Why the searches for the split and for the order ended, if they ran.
+    pub(crate) stops: [Option<Stop>; 2],
 }
 
 impl Program {

@@ -5,6 +5,7 @@ use std::fmt;
 use super::Totals;
 use super::units::{bytes, counted, grouped};
 use crate::program::{Action, Program, Step};
+use crate::solve::Stop;
 use crate::target::DeviceType;
 
 /// With more IPUs than this, only the first, the last, the fullest and the slowest have rows.
@@ -19,7 +20,8 @@ impl fmt::Display for Summary<'_> {
         let (program, totals) = (self.0, Totals::new(self.0));
         let (device, target) = (&program.device, program.device.target());
         let (ipus, tiles) = (counted(program.ipus, "IPU"), counted(target.tiles_per_ipu, "tile"));
-        writeln!(f, "{}: {ipus} of {tiles}\n", device.kind())?;
+        let reserve = counted(program.ipus.next_power_of_two(), "IPU");
+        writeln!(f, "{}: {ipus} of {tiles}; reserve a device of {reserve}\n", device.kind())?;
         self.write_ipus(f, &totals)?;
         writeln!(
             f,
@@ -29,6 +31,17 @@ impl fmt::Display for Summary<'_> {
         )?;
         writeln!(f, "Rearranged on chip: {}", bytes(totals.rearranged_bytes))?;
         self.write_pipeline(f, &totals)?;
+        if program.stops.contains(&Some(Stop::BudgetSpent)) {
+            let searches = ["split", "order"]
+                .into_iter()
+                .zip(program.stops)
+                .filter_map(|(what, stop)| Some(format!("for the {what} {}", stop?)));
+            writeln!(
+                f,
+                "The search {}; --effort buys more.",
+                searches.collect::<Vec<_>>().join(", and ")
+            )?;
+        }
         self.write_fit(f)
     }
 }

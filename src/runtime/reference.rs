@@ -82,10 +82,9 @@ impl<'a> Interpreter<'a> {
     /// A weight's present value.
     pub fn read_weight(&mut self, name: &str) -> Result<HostTensor> {
         let graph = self.graph;
-        let found = graph
-            .weight_tensors()
-            .into_iter()
-            .find(|&(_, id)| !graph[id].is_constant && graph[id].name == name);
+        let found = graph.declared_weights().into_iter().find(|&(_, id)| {
+            !graph[id].is_constant && graph[id].data.part().is_none() && graph[id].name == name
+        });
         self.read(
             found.ok_or_else(|| Error::Data(format!("the graph reads no weight {name:?}")))?.0,
         )
@@ -118,15 +117,18 @@ impl<'a> Interpreter<'a> {
 
     fn read(&mut self, tensor: TensorId) -> Result<HostTensor> {
         let graph = self.graph;
-        let Source::Weight(weight) = graph[tensor].source else {
+        let Some((whole, weight)) = graph.whole_of(tensor) else {
             return self.values[tensor]
                 .clone()
                 .ok_or_else(|| Error::Fault(format!("{tensor} is read before it is made")));
         };
         let value = self.weights[weight]
             .take()
-            .map_or_else(|| graph[weight].read(graph.type_of(tensor)), Ok)?;
-        Ok(self.weights[weight].insert(value).clone())
+            .map_or_else(|| graph[weight].read(graph.type_of(whole)), Ok)?;
+        let value = self.weights[weight].insert(value);
+        Ok(graph
+            .cut_of(tensor)
+            .map_or_else(|| value.clone(), |cut| cut.take(value, graph.type_of(tensor))))
     }
 }
 

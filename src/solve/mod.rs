@@ -3,7 +3,6 @@
 mod lists;
 pub(crate) mod order;
 pub(crate) mod pack;
-#[allow(dead_code, reason = "the simple split does not weigh cycles")]
 pub(crate) mod partition;
 
 pub(crate) use lists::Lists;

@@ -1,6 +1,8 @@
 //! One way to lower a few lines of IR, check the result against the reference, and snapshot it.
 #![allow(dead_code, reason = "each test file uses a part")]
 
+pub mod generate;
+
 use std::sync::Arc;
 
 use tilewright::formats::text;
@@ -8,7 +10,7 @@ use tilewright::ops::{Cast, Operator};
 use tilewright::passes::{Lowering, Pass};
 use tilewright::report::Listing;
 use tilewright::runtime::{Executor, Interpreter, Simulator};
-use tilewright::target::{Device, DeviceType};
+use tilewright::target::{Device, DeviceType, Target};
 use tilewright::tensor::{Arrays, HostTensor, TensorType};
 use tilewright::{Graph, Options, Program, lower};
 
@@ -31,6 +33,13 @@ pub fn sim2(ipus: Option<u32>, tiles: u32) -> Options {
     let mut options = Options::new(Device::new(DeviceType::Sim2, ipus, Some(tiles)).unwrap());
     options.check = true;
     options
+}
+
+/// Options for IPUs of 8 tiles that have `bytes` each, and no reserve.
+pub fn small_tiles(ipus: Option<u32>, bytes: u64) -> Options {
+    let mut target = Target::IPU2;
+    (target.tiles_per_ipu, target.bytes_per_tile, target.reserved_bytes_per_tile) = (8, bytes, 0);
+    Options::new(Device::new(DeviceType::Sim2, ipus, None).unwrap().with_target(target).unwrap())
 }
 
 pub fn pipelined(mut options: Options, micro_batches: u32) -> Options {
@@ -74,35 +83,44 @@ pub fn with_weights(source: &str) -> Graph {
 /// parses back, and that no pass that rewrites the graph changes it a second time.
 pub fn checked(graph: &Graph, options: &Options) -> Arc<Program> {
     let program = Arc::new(lower(graph.clone(), options).unwrap());
-    let mut simulator = Simulator::new();
-    simulator.load(program.clone(), &Arrays::new()).unwrap();
-    let mut reference = Interpreter::new(graph, options.batching).unwrap();
-    // The second step sees the first one's updates, and whatever else it left in memory.
-    for seed in 1..=2 {
-        let inputs = random_inputs(&program, seed);
-        assert_eq!(simulator.run_arrays(&inputs).unwrap(), reference.step(&inputs).unwrap());
+    if program.fits() {
+        assert_simulates(graph, &program, options);
     }
-
     let mut lowering = Lowering::new(graph.clone(), options);
     for &pass in Pass::ALL {
         lowering.run(pass).unwrap();
         let printed = lowering.graph().to_string();
         assert_eq!(text::parse(&printed).unwrap().to_string(), printed, "after {pass}");
         lowering.run(pass).unwrap();
-        assert_eq!(lowering.graph().to_string(), printed, "{pass} is not idempotent");
+        let again = lowering.graph().to_string();
+        let change = printed.lines().zip(again.lines()).find(|(first, second)| first != second);
+        assert!(again == printed, "{pass} is not idempotent: {change:#?}");
     }
     program
 }
 
+fn assert_simulates(graph: &Graph, program: &Arc<Program>, options: &Options) {
+    let mut simulator = Simulator::new();
+    simulator.load(program.clone(), &Arrays::new()).unwrap();
+    let mut reference = Interpreter::new(graph, options.batching).unwrap();
+    // The second step sees the first one's updates, and whatever else it left in memory.
+    for seed in 1..=2 {
+        let inputs = random_inputs(program, seed);
+        assert_eq!(simulator.run_arrays(&inputs).unwrap(), reference.step(&inputs).unwrap());
+    }
+}
+
 /// A few lines of IR in, the lowered IR out.
 pub fn lowered(source: &str, options: &Options) -> String {
-    checked(&with_weights(source), options);
+    assert!(checked(&with_weights(source), options).fits());
     lower(graph(source), options).unwrap().graph().to_string()
 }
 
 /// A few lines of IR in, the program with its layouts and addresses out.
 pub fn listed(source: &str, options: &Options) -> String {
-    Listing(&checked(&with_weights(source), options)).to_string()
+    let program = checked(&with_weights(source), options);
+    assert!(program.fits());
+    Listing(&program).to_string()
 }
 
 pub fn refusal(source: &str, options: &Options) -> String {

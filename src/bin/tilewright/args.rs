@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tilewright::formats::read_target;
 use tilewright::ir::Batching;
-use tilewright::passes::{LayoutMode, Pass};
+use tilewright::passes::{LayoutMode, NamePattern, Pass};
 use tilewright::target::{Device, DeviceType};
 use tilewright::{Error, Options, Result};
 
@@ -92,6 +92,15 @@ pub struct ModelArgs {
     /// Pipeline M micro-batches; every array of `run` gains a leading axis of M
     #[arg(long, value_name = "M")]
     micro_batches: Option<NonZeroU32>,
+    /// Pin the ops whose names match a regular expression to an IPU; repeatable
+    #[arg(long = "pin", value_name = "PATTERN=IPU", value_parser = binding::<u32>)]
+    pins: Vec<(String, u32)>,
+    /// Keep each match of a regular expression, such as 'layer\.\d+', on one IPU; repeatable
+    #[arg(long, value_name = "PATTERN")]
+    keep_together: Vec<NamePattern>,
+    /// Multiply the steps that the searches for a split and an order may take
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    effort: u32,
     /// unwind, or linear: the baseline that maps every weight and input linearly
     #[arg(long, value_name = "HOW", default_value = "unwind")]
     layout: LayoutMode,
@@ -132,6 +141,12 @@ impl ModelArgs {
         }
         let mut options = Options::new(device);
         options.batching = self.batching();
+        options.pins = self
+            .pins
+            .iter()
+            .map(|(pattern, ipu)| Ok((pattern.parse()?, *ipu)))
+            .collect::<Result<_>>()?;
+        (options.keep_together, options.effort) = (self.keep_together.clone(), self.effort);
         options.layout = self.layout;
         options.check |= self.check;
         Ok(options)

@@ -9,7 +9,7 @@ use super::files::data_file;
 use super::lexer::{Cursor, Token};
 use crate::error::report_all;
 use crate::ir::{
-    DataFile, Graph, MAX_OPS, OpId, Origin, OriginId, Port, Provenance, Source, TEXT_VERSION,
+    Cut, DataFile, Graph, MAX_OPS, OpId, Origin, OriginId, Port, Provenance, Source, TEXT_VERSION,
     TensorId, Weight, WeightData, tensor_name,
 };
 use crate::ops::{Attributes, Registry, Types};
@@ -133,6 +133,8 @@ impl<'a> Parser<'a> {
         let has_value = self.cursor.eat("=")?;
         let (source, clauses) = if has_value && self.cursor.eat("same")? {
             (self.same_weight(&ty, is_constant)?, self.cursor.clauses(&["on"])?)
+        } else if has_value && self.cursor.eat("part")? {
+            (self.weight_part(&ty, is_constant)?, self.cursor.clauses(&["on"])?)
         } else {
             let data = match (has_value, is_constant) {
                 (true, _) => self.data(&ty)?,
@@ -165,6 +167,29 @@ impl<'a> Parser<'a> {
         Ok(source)
     }
 
+    /// `(%w, {...})`, after `part`.
+    fn weight_part(&mut self, ty: &TensorType, is_constant: bool) -> Result<Source> {
+        self.cursor.expect("(")?;
+        let offset = self.cursor.offset();
+        let whole = operand(&mut self.cursor, &self.tensors)?;
+        self.cursor.expect(",")?;
+        let cut: Option<Cut> = serde_json::from_value(self.cursor.attributes(0)?.into()).ok();
+        self.cursor.expect(")")?;
+        let graph = &self.graph;
+        let is_whole = graph.cut_of(whole).is_none()
+            && graph.weight_of(whole).is_some_and(|it| graph[it].is_constant == is_constant);
+        let cut = cut.filter(|cut| is_whole && cut.suits(graph.type_of(whole), ty));
+        let cut = cut.ok_or_else(|| {
+            self.cursor
+                .error_at(offset, format_args!("this is not a part of {ty} of a whole weight"))
+        })?;
+        Ok(Source::Weight(self.graph.weights.push(Weight {
+            name: "".into(),
+            data: WeightData::Part { whole, cut },
+            is_constant,
+        })))
+    }
+
     fn data(&mut self, ty: &TensorType) -> Result<WeightData> {
         let cursor = &mut self.cursor;
         if cursor.text() == "[" {
@@ -180,7 +205,7 @@ impl<'a> Parser<'a> {
             let offset = if cursor.eat(",")? { cursor.number("an offset in bytes")? } else { 0 };
             WeightData::File { file: file.clone(), offset }
         } else {
-            return Err(cursor.expected("values in `[]`, `file`, `hex` or `same`"));
+            return Err(cursor.expected("values in `[]`, `file`, `hex`, `same` or `part`"));
         };
         cursor.expect(")").map(|()| data)
     }

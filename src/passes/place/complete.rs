@@ -2,20 +2,22 @@
 
 use rustc_hash::FxHashSet;
 
-use super::dataflow::Dataflow;
+use crate::solve::partition::Workload;
 
 /// Each node's IPU. A free node joins the producer of its largest operand, or else a reader, unless
 /// its weights would overfill that IPU.
-pub(super) fn around_pins(flow: &Dataflow, budgets: &[u64]) -> Vec<u32> {
+pub(super) fn around_pins(workload: &Workload, pins: &[Option<u32>], budgets: &[u64]) -> Vec<u32> {
     let mut memory =
-        Memory { flow, budgets, used: vec![0; budgets.len()], held: FxHashSet::default() };
-    let mut ipus: Vec<Option<u32>> = flow.pins.iter().map(|pin| pin.ipu).collect();
+        Memory { workload, budgets, used: vec![0; budgets.len()], held: FxHashSet::default() };
+    let mut ipus: Vec<Option<u32>> = pins.to_vec();
+    let operands =
+        |node: u32| workload.reads[node].iter().map(|&value| workload.values[value as usize]);
     let nodes = 0..ipus.len() as u32;
     for node in nodes.clone() {
         ipus[node as usize].inspect(|&ipu| memory.add(node, ipu));
     }
-    for node in nodes.clone().filter(|&node| flow.pins[node as usize].ipu.is_none()) {
-        let placed = flow.operands(node).filter_map(|value| {
+    for node in nodes.clone().filter(|&node| pins[node as usize].is_none()) {
+        let placed = operands(node).filter_map(|value| {
             Some((value.bytes, value.producer, ipus[value.producer as usize]?))
         });
         ipus[node as usize] = placed.max().map(|(_, _, ipu)| memory.settle(node, ipu));
@@ -25,14 +27,14 @@ pub(super) fn around_pins(flow: &Dataflow, budgets: &[u64]) -> Vec<u32> {
     for node in nodes.rev() {
         let ipu =
             *ipus[node as usize].get_or_insert_with(|| memory.settle(node, wanted[node as usize]));
-        flow.operands(node).for_each(|value| wanted[value.producer as usize] = ipu);
+        operands(node).for_each(|value| wanted[value.producer as usize] = ipu);
     }
     ipus.into_iter().flatten().collect()
 }
 
 /// The weights on each IPU.
 struct Memory<'a> {
-    flow: &'a Dataflow,
+    workload: &'a Workload,
     budgets: &'a [u64],
     used: Vec<u64>,
     held: FxHashSet<(u32, u32)>,
@@ -40,7 +42,7 @@ struct Memory<'a> {
 
 impl Memory<'_> {
     fn growth(&self, node: u32, ipu: u32) -> u64 {
-        let workload = &self.flow.workload;
+        let workload = self.workload;
         let new = workload.weight_reads[node]
             .iter()
             .filter(|&&weight| !self.held.contains(&(weight, ipu)));
@@ -49,7 +51,7 @@ impl Memory<'_> {
 
     fn add(&mut self, node: u32, ipu: u32) {
         self.used[ipu as usize] += self.growth(node, ipu);
-        self.held.extend(self.flow.workload.weight_reads[node].iter().map(|&weight| (weight, ipu)));
+        self.held.extend(self.workload.weight_reads[node].iter().map(|&weight| (weight, ipu)));
     }
 
     /// Puts `node` on the first IPU from `wanted` onwards that has room, or else on `wanted`.

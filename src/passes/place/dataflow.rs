@@ -2,11 +2,12 @@
 //! are one node.
 
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{Graph, OpId, Placement, Source, TensorId};
 use crate::layout::{MAX_PIECES, MAX_SERIAL_FACTOR, Planner};
-use crate::ops::Access;
+use crate::ops::{Access, Accumulate, Update};
 use crate::passes::Options;
 use crate::solve::partition::{Node, Value, Workload};
 use crate::target::{TileSet, Work};
@@ -27,6 +28,8 @@ pub(super) struct Dataflow {
     /// For each node: its first op, and what is already decided.
     pub leaders: Vec<OpId>,
     pub pins: Vec<Placement>,
+    /// Each updated weight's number in the workload.
+    pub weight_numbers: FxHashMap<TensorId, u32>,
 }
 
 impl Dataflow {
@@ -90,6 +93,15 @@ impl DataflowBuilder<'_> {
         }
 
         let node = self.node_for(id);
+        if op.moves_as::<Update>()
+            && let [Root::Weight(number)] = *self.roots[op.inputs[0]]
+        {
+            self.flow.weight_numbers.insert(op.inputs[0], number);
+        } else if op.moves_as::<Accumulate>() {
+            // A sum is resident, like a weight.
+            self.weight_reads.push(self.flow.workload.weights.len() as u32);
+            self.flow.workload.weights.push(graph.type_of(op.outputs[0]).bytes());
+        }
         let signature = graph.signature(id);
         let device = &self.options.device;
         let (target, tiles) = (device.target(), device.tiles(TileSet::Compute).count);

@@ -3,26 +3,48 @@
 //! Views take no part in the choice: one stands with the data that it views, so a pin on it is
 //! only a hint.
 
+mod choose;
 mod complete;
 mod dataflow;
+mod groups;
+mod oversized;
+mod patterns;
 mod stages;
 mod training;
 
 use cranelift_entity::SecondaryMap;
 
+use self::choose::{Choice, Chooser};
 use self::dataflow::Dataflow;
+use self::groups::Groups;
+pub use self::patterns::NamePattern;
 use self::stages::Staging;
 use super::Options;
 use crate::error::report_all;
-use crate::ir::{Graph, Placement, Source, TensorId};
+use crate::ir::{Graph, OpId, Placement, Source, TensorId};
 use crate::layout::Planner;
 use crate::ops::{Access, IpuCopy};
-use crate::solve::partition::{Goal, partition};
+use crate::solve::Stop;
+use crate::solve::partition::Goal;
 use crate::target::{MAX_IPUS, TileSet};
 use crate::{Error, Result};
 
 /// The share of an IPU's memory that the estimate may fill. The rest is for padding and gaps.
-const FILL: f64 = 0.96;
+const FILL: f64 = 0.98;
+
+/// What `place` is given beyond the options, and what it found.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Placed {
+    /// The IPUs that the pins name. A pin counts even if its op is a view or folds away.
+    pub pinned_ipus: u32,
+    /// The bytes that the estimate may give each IPU. With none, it fills each.
+    pub budgets: Vec<u64>,
+    /// The estimate, and why its search ended, if the solver chose the split.
+    pub memory: Option<Vec<u64>>,
+    pub stop: Option<Stop>,
+    /// A sentence on an op that no IPU can hold.
+    pub too_large: Option<String>,
+}
 
 /// One more than the highest IPU that an op is pinned to or placed on.
 pub(super) fn ipus_named(graph: &Graph) -> u32 {
@@ -33,14 +55,18 @@ pub(super) fn ipus_named(graph: &Graph) -> u32 {
 pub(super) fn run(
     graph: &mut Graph,
     options: &Options,
-    pinned_ipus: u32,
+    placed: &mut Placed,
     planner: &mut Planner,
 ) -> Result<()> {
-    let device = &options.device;
-    let is_pipelined = options.batching.micro_batches.is_some();
-    let ipus =
-        device.ipus().unwrap_or(if pinned_ipus > 0 { pinned_ipus.min(MAX_IPUS) } else { MAX_IPUS });
-    check_pins(graph, ipus)?;
+    let (device, is_pipelined) = (&options.device, options.batching.micro_batches.is_some());
+    let stated =
+        device.ipus().or((placed.pinned_ipus > 0).then_some(placed.pinned_ipus.min(MAX_IPUS)));
+    let capacity = device
+        .target()
+        .usable_bytes_per_tile()
+        .saturating_mul(device.tiles(TileSet::Compute).count.into());
+    patterns::apply_pins(graph, &options.pins)?;
+    check_pins(graph, stated.unwrap_or(MAX_IPUS))?;
     graph.check_phases(options.batching)?;
     if graph
         .order()
@@ -50,26 +76,60 @@ pub(super) fn run(
         remove_bridges(graph);
     }
     training::separate_phases(graph)?;
+    oversized::split_weights(graph, capacity)?;
+    placed.too_large = oversized::too_large(graph, capacity).map(|(op, bytes)| {
+        let op = graph.describe(op);
+        format!("No remedy fits: {op} alone needs {bytes} bytes, and an IPU has {capacity}. Make its tensors smaller, or cut it into several ops.")
+    });
+    placed.budgets.resize(stated.unwrap_or(MAX_IPUS) as usize, (capacity as f64 * FILL) as u64);
 
-    let flow = Dataflow::new(graph, options, planner);
-    let bytes = device.target().usable_bytes_per_tile() as f64
-        * f64::from(device.tiles(TileSet::Compute).count);
-    let budgets = vec![(bytes * FILL) as u64; ipus as usize];
-    let goal = match (is_pipelined, device.ipus()) {
-        (false, _) => Goal::FewestParts,
-        (true, None) => Goal::FewestPartsBalanced,
-        (true, Some(_)) => Goal::Balanced,
-    };
-    let choose_ipus = || match flow.pins.iter().any(|pin| pin.ipu.is_some()) {
-        true => complete::around_pins(&flow, &budgets),
-        false => partition(&flow.workload, &budgets, goal, options.effort).parts,
-    };
-    let chosen: Vec<Placement> =
-        match is_pipelined.then(|| Staging::new(graph, &flow, &graph.phases())) {
-            None => choose_ipus().into_iter().map(Placement::ipu).collect(),
-            Some(staging) if staging.has_pins() => staging.complete(ipus)?,
-            Some(staging) => staging.infer(&choose_ipus()),
+    let (mut flow, phases) = (Dataflow::new(graph, options, planner), graph.phases());
+    let together = groups::matches(graph, &flow, &options.keep_together)?;
+    let has_stages = is_pipelined
+        && flow
+            .pins
+            .iter()
+            .zip(&flow.leaders)
+            .any(|(pin, &op)| pin.stage.is_some() && !phases.once.contains(op));
+    let chosen: Vec<Placement> = if has_stages {
+        Staging::new(graph, &flow, &phases).complete(placed.budgets.len() as u32)?
+    } else {
+        let goal = match (is_pipelined, stated) {
+            (false, _) => Goal::FewestParts,
+            (true, None) => Goal::FewestPartsBalanced,
+            (true, Some(_)) => Goal::Balanced,
         };
+        let chooser = Chooser { budgets: &placed.budgets, goal, effort: options.effort };
+        let training = Groups::training(graph, &flow, &phases);
+        let Choice { ipus, estimate } = chooser.choose_all(&mut flow, training, together.values());
+        (placed.memory, placed.stop) = estimate.unzip();
+        match is_pipelined {
+            true => Staging::new(graph, &flow, &phases).infer(&ipus),
+            false => ipus.into_iter().map(Placement::ipu).collect(),
+        }
+    };
+    for (text, nodes) in together {
+        if let Some(&other) =
+            nodes.iter().find(|&&node| chosen[node as usize].ipu != chosen[nodes[0] as usize].ipu)
+        {
+            let [first, other] =
+                [nodes[0], other].map(|node| graph.describe(flow.leaders[node as usize]));
+            return Err(Error::Placement(format!(
+                "{text:?} cannot be kept together: the pins put {first} and {other} on different IPUs"
+            )));
+        }
+    }
+    let is_done =
+        |placed: Placement| placed.ipu.is_some() && placed.stage.is_some() == is_pipelined;
+    let is_op_done = |&op: &OpId| {
+        is_done(graph[op].placed)
+            && graph[op].inputs.iter().all(|&input| is_done(graph.placement_of(input)))
+    };
+    if graph.order().iter().all(is_op_done)
+        && graph.outputs().iter().all(|port| is_done(graph.placement_of(port.tensor)))
+    {
+        return Ok(());
+    }
     for &(op, node) in &flow.members {
         graph.ops[op].placed = chosen[node as usize];
     }
@@ -120,9 +180,7 @@ fn place_views_and_sources(graph: &mut Graph, fallback: Placement) {
         let op = &mut graph.ops[op];
         if op.access == Access::View {
             let Some(placed) = first_use[op.outputs[0]] else { continue };
-            if op.placed.ipu.is_none() || op.placed.stage.is_some() != placed.stage.is_some() {
-                op.placed = placed;
-            }
+            op.placed = placed;
         }
         for &input in op.inputs.iter().filter(|_| !op.moves_as::<IpuCopy>()) {
             if first_use[input].is_none_or(|other| op.placed.stage <= other.stage) {

@@ -40,10 +40,6 @@ impl<'a> Staging<'a> {
         self.flow.pins[node as usize]
     }
 
-    pub(super) fn has_pins(&self) -> bool {
-        self.cyclic.iter().any(|&node| self.pin(node).stage.is_some())
-    }
-
     /// Each stage runs all that is ready on one IPU. An IPU is visited again only if it must be.
     pub(super) fn infer(&self, ipus: &[u32]) -> Vec<Placement> {
         let ipu = |node: u32| ipus[node as usize];

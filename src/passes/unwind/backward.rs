@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Unwinder, Wish, is_elementwise, root_of};
+use super::{Unwinder, Wish, is_elementwise};
 use crate::ir::{OpId, TensorId};
 use crate::layout::{Form, MAX_PIECES, RegionMap};
 use crate::ops::{Access, Accumulate, IpuCopy, Stash};
@@ -149,7 +149,7 @@ impl Unwinder<'_> {
         joined: TensorId,
     ) -> Option<(TensorId, Form)> {
         let graph = self.graph;
-        let root = root_of(graph, tensor);
+        let root = graph.root_of(tensor);
         while tensor != root {
             let op = &graph[graph.producer(tensor)?];
             let map = op

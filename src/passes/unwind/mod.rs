@@ -158,7 +158,7 @@ impl Unwinder<'_> {
         Some((
             plan,
             if is_static {
-                *first_tiles.entry((root_of(self.graph, anchor), plan)).or_insert_with(next)
+                *first_tiles.entry((self.graph.root_of(anchor), plan)).or_insert_with(next)
             } else {
                 next()
             },
@@ -221,13 +221,4 @@ fn is_elementwise(op: &Op) -> bool {
         || op.moves_as::<Stash>()
         || op.moves_as::<Restore>()
         || op.moves_as::<Accumulate>()
-}
-
-/// What a short chain of views with one operand each is a view of.
-fn root_of(graph: &Graph, tensor: TensorId) -> TensorId {
-    let viewed = |&tensor: &TensorId| {
-        let op = &graph[graph.producer(tensor)?];
-        (op.access == Access::View && op.inputs.len() == 1).then(|| op.inputs[0])
-    };
-    std::iter::successors(Some(tensor), viewed).take(8).last().unwrap_or(tensor)
 }

@@ -31,7 +31,7 @@ pub(super) struct Machine {
     tiles: Tiles,
     /// The values of the tensors that are not on the tiles.
     host: SecondaryMap<TensorId, Option<HostTensor>>,
-    /// The tensors that hold each weight that is in use.
+    /// The tensors that hold all or a part of each weight that is in use.
     holders: IndexMap<WeightId, Vec<TensorId>>,
     /// Each tensor's producer's index in the graph's order, from 1.
     made_at: SecondaryMap<TensorId, u32>,
@@ -51,10 +51,12 @@ impl Machine {
             )));
         }
         let mut holders: IndexMap<WeightId, Vec<TensorId>> = IndexMap::new();
-        graph
-            .weight_tensors()
-            .into_iter()
-            .for_each(|(tensor, weight)| holders.entry(weight).or_default().push(tensor));
+        for (tensor, _) in graph.weight_tensors() {
+            holders
+                .entry(graph.whole_of(tensor).expect("it is a weight").1)
+                .or_default()
+                .push(tensor);
+        }
         let mut made_at = SecondaryMap::new();
         for (at, &op) in (1..).zip(graph.order()) {
             graph[op].outputs.iter().for_each(|&tensor| made_at[tensor] = at);
@@ -80,11 +82,11 @@ impl Machine {
             return Err(Error::Data(format!("the model has no weight {name:?}")));
         }
         for at in 0..machine.holders.len() {
-            let (&id, tensors) = machine.holders.get_index(at).expect("the index is in range");
+            let id = *machine.holders.get_index(at).expect("the index is in range").0;
             let value = match given.get(graph[id].name.as_str()).filter(|_| !graph[id].is_constant)
             {
                 Some(value) => value.clone(),
-                None => graph[id].read(graph.type_of(tensors[0]))?,
+                None => graph[id].read(machine.weight_type(id))?,
             };
             machine.store_weight(id, &value)?;
         }
@@ -107,7 +109,21 @@ impl Machine {
     }
 
     pub(super) fn read_weight(&mut self, name: &str) -> Result<HostTensor> {
-        self.read(self.holders[&self.weight_named(name)?][0]).map_err(Error::Fault)
+        let (graph, id) = (&self.program.graph, self.weight_named(name)?);
+        let mut whole = HostTensor::zeros(self.weight_type(id).clone());
+        for &tensor in &self.holders[&id] {
+            let value = self.read(tensor).map_err(Error::Fault)?;
+            match graph.cut_of(tensor) {
+                Some(cut) => cut.put(&mut whole, &value),
+                None => return Ok(value),
+            }
+        }
+        Ok(whole)
+    }
+
+    fn weight_type(&self, id: WeightId) -> &TensorType {
+        let (graph, holder) = (&self.program.graph, self.holders[&id][0]);
+        graph.type_of(graph.whole_of(holder).map_or(holder, |whole| whole.0))
     }
 
     pub(super) fn write_weight(&mut self, name: &str, value: &HostTensor) -> Result<()> {
@@ -115,15 +131,23 @@ impl Machine {
     }
 
     fn store_weight(&mut self, id: WeightId, value: &HostTensor) -> Result<()> {
-        let (graph, tensors) = (&self.program.graph, self.holders[&id].clone());
-        let (wanted, given) = (graph.type_of(tensors[0]), value.ty());
+        let (program, tensors) = (self.program.clone(), self.holders[&id].clone());
+        let graph = &program.graph;
+        let (wanted, given) = (self.weight_type(id), value.ty());
         if wanted != given {
             return Err(Error::Data(format!(
                 "weight {:?} must be {wanted}, not {given}",
                 graph[id].name
             )));
         }
-        tensors.into_iter().for_each(|tensor| self.write(tensor, value.clone()));
+        for tensor in tensors {
+            self.write(
+                tensor,
+                graph
+                    .cut_of(tensor)
+                    .map_or_else(|| value.clone(), |cut| cut.take(value, graph.type_of(tensor))),
+            );
+        }
         Ok(())
     }
 

@@ -86,8 +86,9 @@ pub(super) fn group_transients(items: &[Item], tiles: u32) -> (Vec<Shelf>, Vec<(
         (0..items.len() as u32).filter(|&at| !items[at as usize].live.is_empty()).collect();
     order.sort_by_key(|&at| items[at as usize].live[0].0);
     let mut shelves: Vec<Shelf> = Vec::with_capacity(order.len());
-    // For each class, the newest shelves with the items on them that may still be live.
-    let mut open: FxHashMap<u32, Vec<(u32, Members)>> = FxHashMap::default();
+    // For each class, the newest shelves with the items on them that may still be live. Items
+    // that wait for the next cycle keep to themselves, or their shelves would never close.
+    let mut open: FxHashMap<(u32, usize), Vec<(u32, Members)>> = FxHashMap::default();
     let overlap = |left: &Item, right: &Item| {
         (right.first_tile + tiles - left.first_tile) % tiles < left.tiles
             || (left.first_tile + tiles - right.first_tile) % tiles < right.tiles
@@ -97,7 +98,7 @@ pub(super) fn group_transients(items: &[Item], tiles: u32) -> (Vec<Shelf>, Vec<(
         let item = &items[at as usize];
         let new = shelves.len() as u32;
         if 2 * item.tiles <= tiles {
-            let open = open.entry(size_class(item.bytes)).or_default();
+            let open = open.entry((size_class(item.bytes), item.live.len())).or_default();
             open.retain_mut(|(_, members)| {
                 members.retain(|&mut member| last_of(member) >= item.live[0].0);
                 !members.is_empty()

@@ -1,0 +1,86 @@
+//! Lowers until the real allocator agrees that the program fits.
+//!
+//! `place` works from an estimate. When that was too hopeful, the lowering starts again with the
+//! overflowing IPUs' budgets cut by the measured shortfall.
+
+use super::{Lowering, Observer, Options, Pass, remedy};
+use crate::Result;
+use crate::ir::Graph;
+use crate::program::Program;
+use crate::target::TileSet;
+
+/// The most times that a lowering starts again.
+const RETRIES: u32 = 8;
+
+/// Lowers `graph` to a program. A program that does not fit is a result, not an error.
+pub fn lower(graph: Graph, options: &Options) -> Result<Program> {
+    lower_observed(graph, options, &mut ())
+}
+
+/// [`lower`], with an observer of each pass.
+pub fn lower_observed(
+    graph: Graph,
+    options: &Options,
+    observer: &mut dyn Observer,
+) -> Result<Program> {
+    let mut lowering = Lowering::new(graph, options);
+    lowering.run_observed(Pass::Simplify, observer)?;
+    let mut program = fit(&lowering, observer)?;
+    if !program.fits() && program.advice.is_empty() {
+        program.advice.push(remedy::advise(lowering.graph(), options));
+    }
+    Ok(program)
+}
+
+/// The first attempt that fits, or else the nearest miss.
+pub(super) fn fit(simplified: &Lowering<'_>, observer: &mut dyn Observer) -> Result<Program> {
+    let (mut budgets, mut best): (_, Option<Program>) = (None, None);
+    let peak = |program: &Program| program.peaks.iter().copied().max();
+    for retry in 0.. {
+        let mut lowering = simplified.restart(budgets.take());
+        Pass::ALL[1..].iter().try_for_each(|&pass| lowering.run_observed(pass, observer))?;
+        let placed = lowering.placed.clone();
+        let mut program = lowering.finish()?;
+        program.advice.extend(placed.too_large.filter(|_| !program.fits()));
+        let is_final = program.fits() || !program.advice.is_empty() || retry == RETRIES;
+        budgets = placed
+            .memory
+            .filter(|_| !is_final)
+            .and_then(|memory| tightened(placed.budgets, &memory, &program, retry));
+        let program = best
+            .take()
+            .filter(|best| peak(best) <= peak(&program) && !program.fits())
+            .unwrap_or(program);
+        if budgets.is_none() {
+            return Ok(program);
+        }
+        best = Some(program);
+    }
+    unreachable!("the last retry returns")
+}
+
+/// Lower budgets, unless the estimate could not meet these.
+fn tightened(
+    mut budgets: Vec<u64>,
+    memory: &[u64],
+    program: &Program,
+    retry: u32,
+) -> Option<Vec<u64>> {
+    if budgets.len() == 1 || memory.iter().zip(&budgets).any(|(bytes, budget)| bytes > budget) {
+        return None;
+    }
+    let (room, tiles) =
+        (program.device.target().bytes_per_tile, program.device.tiles(TileSet::Compute).count);
+    for (ipu, (&peak, &bytes)) in
+        program.peaks.iter().zip(memory).enumerate().filter(|(_, (peak, _))| **peak > room)
+    {
+        let cut = bytes.saturating_sub((peak - room).saturating_mul(tiles.into())).max(bytes / 2);
+        // What one IPU gives up, the next takes on. If that keeps happening, all later ones yield.
+        let end = if retry < 2 { ipu + 1 } else { budgets.len() };
+        budgets[ipu..end]
+            .iter_mut()
+            .for_each(|budget| *budget = cut.max(*budget - *budget / 16).min(*budget));
+        budgets[ipu] = budgets[ipu].min(cut);
+    }
+    Some(budgets)
+}
