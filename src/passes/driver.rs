@@ -140,8 +140,8 @@ impl<'a> Lowering<'a> {
             Pass::Schedule if self.scheduled.is_some() => {}
             Pass::Schedule => {
                 let unwound = self.take_unwound()?;
-                schedule::run(&mut self.graph, self.unwound.insert(unwound));
-                self.scheduled = Some(Stop::Exhausted);
+                let unwound = self.unwound.insert(unwound);
+                self.scheduled = Some(schedule::run(&mut self.graph, unwound, self.options.effort));
             }
             Pass::MergeCopies => merge_copies::run(graph),
             Pass::Emit => self.program = Some(self.take_program()?),

@@ -3,6 +3,8 @@
 //! The ops are cut into runs on one IPU and in one stage, and the solver orders each run. Views, loads and copies
 //! then move to just before their first reader, and stores to just after their producer.
 
+use std::{cmp::Reverse, collections::BTreeMap};
+
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 
 use super::place::ipu_ranks;
@@ -10,9 +12,11 @@ use super::unwind::Unwound;
 use crate::ir::{Graph, OpId, TensorId};
 use crate::layout::VariableId;
 use crate::ops::{Access, Accumulate, HostStore, IpuCopy, Stash};
-use crate::solve::order::{Buffer, Tasks, order};
+use crate::solve::Stop;
+use crate::solve::order::{Buffer, Problem, Tasks, order};
 
-pub(super) fn run(graph: &mut Graph, unwound: &Unwound) {
+/// Returns the least conclusive reason for which the solver stopped.
+pub(super) fn run(graph: &mut Graph, unwound: &Unwound, effort: u32) -> Stop {
     let once = graph.phases().once;
     settle(graph, unwound, &once);
     let ipu = |op: OpId| graph[op].placed.ipu.unwrap_or(0);
@@ -47,13 +51,24 @@ pub(super) fn run(graph: &mut Graph, unwound: &Unwound) {
         buffer_of: SecondaryMap::new(),
         start: 0,
     };
-    for run in
-        ops.chunk_by_mut(|&left, &right| ipu(left) == ipu(right) && run_of(left) == run_of(right))
-    {
-        runs.reorder(run);
+    let mut runs: Vec<_> = ops
+        .chunk_by_mut(|&left, &right| ipu(left) == ipu(right) && run_of(left) == run_of(right))
+        .map(|ops| (runs.describe(ops), ops))
+        .collect();
+    // Only the highest run on an IPU matters, so the others need only get below it.
+    runs.sort_by_key(|(run, _)| Reverse(run.problem.given_peak()));
+    let mut peaks = BTreeMap::new();
+    let mut stop = Stop::BoundMet;
+    for (run, ops) in runs {
+        let peak = peaks.entry(ipu(ops[0])).or_insert(0);
+        let ordered = order(&run.problem, *peak, effort);
+        *peak = ordered.peak.max(*peak);
+        stop = stop.max(ordered.stop);
+        run.arrange(&ordered.order, ops);
     }
     graph.order = ops;
     settle(graph, unwound, &once);
+    stop
 }
 
 /// Whether `op` is a copy from one stage of a pipeline to another.
@@ -68,6 +83,22 @@ fn variables<'a>(
     tensors.iter().flat_map(|&tensor| unwound.views[tensor].variables())
 }
 
+/// Consecutive ops on one IPU and in one stage.
+struct Run {
+    problem: Problem,
+    /// Each op, with the task that it is or that it stays behind.
+    members: Vec<(Option<u32>, OpId)>,
+}
+
+impl Run {
+    fn arrange(mut self, order: &[u32], ops: &mut [OpId]) {
+        let mut position = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(at, &task)| position[task as usize] = at);
+        self.members.sort_by_key(|&(task, _)| task.map(|task| position[task as usize]));
+        ops.iter_mut().zip(self.members).for_each(|(slot, (_, op))| *slot = op);
+    }
+}
+
 /// Turns each run of ops into the solver's tasks.
 struct Runs<'a> {
     graph: &'a Graph,
@@ -80,7 +111,7 @@ struct Runs<'a> {
 }
 
 impl Runs<'_> {
-    fn reorder(&mut self, run: &mut [OpId]) {
+    fn describe(&mut self, run: &[OpId]) -> Run {
         let (graph, unwound, start) = (self.graph, self.unwound, self.start);
         let end = start + run.len() as u32;
         let in_run =
@@ -89,7 +120,7 @@ impl Runs<'_> {
         // A view of one tensor is no task: it keeps its place behind whatever it views.
         let mut members: Vec<(Option<u32>, OpId)> = Vec::with_capacity(run.len());
         let (mut before, mut reads) = (Vec::new(), Vec::new());
-        for &id in run.iter() {
+        for &id in run {
             let (op, compute) = (&graph[id], unwound.computes[id].as_ref());
             let is_view = op.access == Access::View && compute.is_none();
             if is_view && op.inputs.len() == 1 {
@@ -135,11 +166,8 @@ impl Runs<'_> {
             );
             tasks.priority.push(op.hints.schedule_priority);
         }
-        let mut position = vec![0; tasks.scratch.len()];
-        order(&tasks).into_iter().enumerate().for_each(|(at, task)| position[task as usize] = at);
-        members.sort_by_key(|&(task, _)| task.map(|task| position[task as usize]));
-        run.iter_mut().zip(members).for_each(|(slot, (_, op))| *slot = op);
         self.start = end;
+        Run { problem: Problem::new(tasks), members }
     }
 }
 

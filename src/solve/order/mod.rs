@@ -5,10 +5,21 @@
 //!                 e(1)          a c b d e peaks at 17
 //!   c(8) -> d(1) /
 //! ```
+//!
+//! It tries a few near-linear orders and then anneals the best, until a lower bound is met.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+mod anneal;
+mod bound;
+mod greedy;
+mod merge;
+mod problem;
+#[cfg(test)]
+mod tests;
 
-use super::Lists;
+use super::{Lists, Stop};
+use bound::Cut;
+pub(crate) use problem::Problem;
+use problem::Schedule;
 
 /// Memory that lives from the task that makes it to the last task that reads it.
 #[derive(Clone, Copy, Debug)]
@@ -35,54 +46,93 @@ pub(crate) struct Tasks {
     pub buffers: Vec<Buffer>,
 }
 
-impl Tasks {
-    /// The most bytes that are live at once in `order`.
-    fn peak(&self, order: &[u32]) -> u64 {
-        let mut position = vec![0; order.len()];
-        order.iter().enumerate().for_each(|(at, &task)| position[task as usize] = at);
-        let born = |buffer: &Buffer| buffer.producer.map_or(0, |task| position[task as usize]);
-        let mut last: Vec<usize> = self.buffers.iter().map(born).collect();
-        for (task, buffer) in self.reads.pairs() {
-            last[buffer as usize] = last[buffer as usize].max(position[task as usize]);
-        }
-        let mut change = vec![0i64; order.len() + 1];
-        for (buffer, last) in self.buffers.iter().zip(last) {
-            change[born(buffer)] += buffer.bytes as i64;
-            change[if buffer.outlives { order.len() } else { last + 1 }] -= buffer.bytes as i64;
-        }
-        let mut live = 0;
-        let during = order.iter().zip(change).map(|(&task, change)| {
-            live += change;
-            live as u64 + self.scratch[task as usize]
-        });
-        during.max().unwrap_or(0)
-    }
+/// The search takes this many steps for each task, times the square of the number of buffers that
+/// might be moved off the peak: few in a chain of layers, and dozens in a wide graph.
+const STEPS_PER_TASK: u64 = 64;
+const MOST_AVOIDABLE_BUFFERS: u64 = 32;
+/// The most steps at an effort of 1, whatever the size.
+const MOST_STEPS: u64 = 150_000_000;
+/// A pilot search takes one part in this many. Only if it gains does the full search follow.
+const PILOT_SHARE: u64 = 8;
+/// At an effort of 1, a gap of one part in this many is not worth a search.
+const TOLERANCE: u64 = 256;
+
+pub(crate) struct Ordered {
+    pub order: Vec<u32>,
+    pub peak: u64,
+    pub stop: Stop,
 }
 
-/// The better of the given order and one that runs each task's readers as soon as it can.
-pub(crate) fn order(tasks: &Tasks) -> Vec<u32> {
-    let count = tasks.scratch.len();
-    let successors = tasks.predecessors.inverted(count);
-    let mut waiting: Vec<usize> =
-        (0..count as u32).map(|task| tasks.predecessors[task].len()).collect();
-    let rank = |task: u32, step: usize| {
-        ((f64::from(tasks.priority[task as usize]) * 1e6) as i64, step, Reverse(task))
-    };
-    let mut ready: BinaryHeap<_> = (0..count as u32)
-        .filter(|&task| waiting[task as usize] == 0)
-        .map(|task| rank(task, 0))
-        .collect();
-    let mut greedy = Vec::with_capacity(count);
-    while let Some((_, _, Reverse(task))) = ready.pop() {
-        greedy.push(task);
-        for &next in &successors[task] {
-            waiting[next as usize] -= 1;
-            if waiting[next as usize] == 0 {
-                ready.push(rank(next, greedy.len()));
+/// An order with a low peak. A peak of `enough` is as good as any lower one.
+///
+/// Without priorities, it is never worse than the given order. `effort` multiplies the budget.
+pub(crate) fn order(problem: &Problem, enough: u64, effort: u32) -> Ordered {
+    let mut best = Best { problem, schedule: None, goal: enough as i64 };
+    let stop = best.search(effort.into());
+    let Schedule { order, peak, .. } = best.schedule.unwrap_or_default();
+    Ordered { order, peak: peak as u64, stop }
+}
+
+/// The best order so far, and the peak at which to stop.
+struct Best<'a> {
+    problem: &'a Problem,
+    schedule: Option<Schedule>,
+    goal: i64,
+}
+
+impl Best<'_> {
+    fn search(&mut self, effort: u64) -> Stop {
+        let problem = self.problem;
+        let priorities = &problem.tasks.priority;
+        let is_free = priorities.windows(2).all(|pair| pair[0].total_cmp(&pair[1]).is_eq());
+        if is_free && self.offer(problem.given.clone()) {
+            return Stop::BoundMet;
+        }
+        for ranking in [greedy::as_given, greedy::on_demand, greedy::by_level] {
+            if self.offer(problem.measure(greedy::follow(problem, &ranking(problem)))) {
+                return Stop::BoundMet;
             }
         }
+        if !is_free {
+            return Stop::Exhausted;
+        }
+        if merge::merged(problem).is_some_and(|order| self.offer(problem.measure(order))) {
+            return Stop::BoundMet;
+        }
+        self.improve(effort)
     }
-    let given: Vec<u32> = (0..count as u32).collect();
-    let is_forced = tasks.priority.iter().any(|&priority| priority != 0.0);
-    if is_forced || tasks.peak(&greedy) < tasks.peak(&given) { greedy } else { given }
+
+    /// Tightens the bound, and anneals if a real gap is left.
+    fn improve(&mut self, effort: u64) -> Stop {
+        let (problem, start) = (self.problem, self.schedule.clone().unwrap_or_default());
+        let (cut, peak) = (Cut::at_summit(problem, &start), start.peak);
+        let width = cut.avoidable_buffers.min(MOST_AVOIDABLE_BUFFERS);
+        let steps =
+            (STEPS_PER_TASK * problem.len() as u64 * width * width).min(MOST_STEPS) * effort;
+        self.goal = self.goal.max(cut.least_bytes(problem, steps / PILOT_SHARE));
+        if peak <= self.goal {
+            return Stop::BoundMet;
+        }
+        if ((peak - self.goal) as u64).saturating_mul(TOLERANCE * effort) < peak as u64 {
+            return Stop::BudgetSpent;
+        }
+        let pilot = anneal::anneal(problem, start, self.goal, steps / PILOT_SHARE);
+        let found = if pilot.peak < peak && pilot.peak > self.goal {
+            anneal::anneal(problem, pilot, self.goal, steps)
+        } else {
+            pilot
+        };
+        if self.offer(found) { Stop::BoundMet } else { Stop::BudgetSpent }
+    }
+
+    /// Keeps `schedule` if it is the best so far, and returns whether the goal is met.
+    fn offer(&mut self, schedule: Schedule) -> bool {
+        if self.schedule.as_ref().is_some_and(|best| best.peak <= schedule.peak) {
+            return false;
+        }
+        if schedule.peak > self.goal {
+            self.goal = self.goal.max(Cut::at_summit(self.problem, &schedule).forced_bytes);
+        }
+        self.schedule.insert(schedule).peak <= self.goal
+    }
 }
