@@ -95,11 +95,14 @@ impl Tiles {
     /// Makes room for a variable on its tiles.
     fn touch(&mut self, variable: VariableId, batch: u64) -> Addresses {
         let addresses = Addresses::new(&self.program, variable, batch);
+        let peak = (self.program.peaks[addresses.ipu] - self.program.device.target().reserved_bytes_per_tile) as usize;
         let tiles = &mut self.ipus[addresses.ipu];
         tiles.resize_with(self.program.device.target().tiles_per_ipu as usize, Tile::default);
         for (tile, range) in addresses.all() {
             let tile = &mut tiles[tile];
             if tile.bytes.len() < range.end {
+                // Room up to the IPU's peak is only address space until it is touched.
+                tile.bytes.reserve_exact(peak.max(range.end) - tile.bytes.len());
                 tile.bytes.resize(range.end, GARBAGE);
                 tile.writers.resize(if self.is_checked { range.end } else { 0 }, 0);
             }
