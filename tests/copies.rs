@@ -80,7 +80,7 @@ fn case_5_an_earlier_reader_prevents_merging() {
         "weight %w1: f32[4, 4]
          weight %w2: f32[4, 4]
          %a = Add(%x, %w1) pin(ipu=0)
-         %b = Add(%x, %w2) pin(ipu=1)
+         %b = Add(%x, %w2) pin(ipu=1) hints(schedule_priority=1)
          %s = Add(%x, %a) pin(ipu=1)
          %c = Add(%s, %b) pin(ipu=1)
          %out = Add(%b, %c) pin(ipu=1)"

@@ -95,7 +95,8 @@ impl Tiles {
     /// Makes room for a variable on its tiles.
     fn touch(&mut self, variable: VariableId, batch: u64) -> Addresses {
         let addresses = Addresses::new(&self.program, variable, batch);
-        let peak = (self.program.peaks[addresses.ipu] - self.program.device.target().reserved_bytes_per_tile) as usize;
+        let peak = (self.program.peaks[addresses.ipu]
+            - self.program.device.target().reserved_bytes_per_tile) as usize;
         let tiles = &mut self.ipus[addresses.ipu];
         tiles.resize_with(self.program.device.target().tiles_per_ipu as usize, Tile::default);
         for (tile, range) in addresses.all() {
