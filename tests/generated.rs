@@ -12,7 +12,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn lowering_changes_no_bit(dice in prop::collection::vec(any::<u16>(), 50..400)) {
+    fn lowering_changes_no_bit(dice in prop::collection::vec(any::<u16>(), 80..700)) {
         let (graph, options) = generate(&dice);
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| checked(&graph, &options)));
         prop_assert!(outcome.is_ok(), "{options:?}\n{graph}");

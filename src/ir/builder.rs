@@ -9,7 +9,8 @@ use super::{
     Graph, Hints, MAX_OPS, Origin, OriginId, Placement, Port, Provenance, Source, TensorId,
     TensorLocation, Weight, WeightData,
 };
-use crate::ops::{Accumulate, Operator, Update};
+use crate::ops::{Accumulate, AllReduce, Operator, Update};
+use crate::target::CommGroup;
 use crate::tensor::{HostTensor, TensorType};
 use crate::{Error, Result};
 
@@ -124,6 +125,12 @@ impl Builder {
     #[track_caller]
     pub fn update(&mut self, weight: TensorId, value: TensorId) -> Result<()> {
         self.multi_op(Arc::new(Update), &[weight, value]).map(drop)
+    }
+
+    /// Sums `term` over each `group` of replicas.
+    #[track_caller]
+    pub fn all_reduce(&mut self, term: TensorId, group: CommGroup) -> Result<TensorId> {
+        self.op(AllReduce { group }, &[term])
     }
 
     /// Makes `tensor` an output that each run gives under `name`.

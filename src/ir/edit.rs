@@ -7,10 +7,11 @@ use cranelift_entity::EntitySet;
 use smallvec::SmallVec;
 
 use super::{
-    Cut, Graph, Op, OpId, Origin, Placement, Provenance, Source, Tensor, TensorId, Weight,
-    WeightData, WeightId,
+    Cut, Graph, Op, OpId, Origin, Placement, Provenance, ReplicatedTensorSharding, Source, Tensor,
+    TensorId, TensorStorage, Weight, WeightData, WeightId,
 };
-use crate::ops::{Access, HostStore, Operator};
+use crate::ops::{Access, Operator};
+use crate::target::CommGroup;
 use crate::tensor::TensorType;
 use crate::{Error, Result};
 
@@ -102,6 +103,29 @@ impl Graph {
         Some(self[self.weight_of(tensor)?].data.part()?.1)
     }
 
+    /// The groups over which a whole weight is to be sharded, if they have several members.
+    pub(crate) fn sharding_of(&self, tensor: TensorId, replicas: u32) -> Option<CommGroup> {
+        let location = self[tensor]
+            .location
+            .filter(|location| location.sharding == ReplicatedTensorSharding::On)?;
+        let is_whole = self[self.weight_of(tensor)?].data.part().is_none();
+        (is_whole && location.sharding_domain.members(replicas).is_ok_and(|members| members > 1))
+            .then_some(location.sharding_domain)
+    }
+
+    /// The shards that are in use, by their whole weight's tensor and their IPU.
+    pub(crate) fn shard_holders(
+        &self,
+    ) -> impl Iterator<Item = ((TensorId, Option<u32>), TensorId)> + use<> {
+        let shards = self.weight_tensors().into_iter().filter_map(|(tensor, weight)| {
+            match self[weight].data.part()? {
+                (whole, Cut::Shard { .. }) => Some(((whole, self[tensor].placed.ipu), tensor)),
+                _ => None,
+            }
+        });
+        shards.collect::<Vec<_>>().into_iter()
+    }
+
     /// The weight tensors in use, after the whole ones of which they are parts.
     pub(crate) fn declared_weights(&self) -> indexmap::IndexMap<TensorId, WeightId> {
         let used = self.weight_tensors();
@@ -166,8 +190,10 @@ impl Graph {
     pub(crate) fn is_on_tiles(&self, tensor: TensorId) -> bool {
         match self[tensor].source {
             Source::Input => false,
-            Source::Weight(_) => true,
-            Source::Op(op) => !self[op].moves_as::<HostStore>(),
+            Source::Weight(_) => self[tensor]
+                .location
+                .is_none_or(|location| location.storage == TensorStorage::OnChip),
+            Source::Op(op) => !self[op].writes_off_tiles(),
         }
     }
 }

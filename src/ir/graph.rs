@@ -8,7 +8,10 @@ use smallvec::SmallVec;
 
 use super::{Origin, OriginId, Placement, Provenance, TensorLocation, Weight, WeightId};
 use crate::id::{Interner, id};
-use crate::ops::{Access, IpuCopy, Operator, Restore, Signature, Stash};
+use crate::ops::{
+    Access, HostLoad, HostStore, IoTileCopy, IpuCopy, Join, Operator, Piece, RemoteLoad,
+    RemoteStore, Restore, Signature, Stash,
+};
 use crate::tensor::TensorType;
 
 /// The most ops that a graph may have before it is lowered.
@@ -52,9 +55,28 @@ impl Op {
         self.access == Access::Transfer && self.operator.is::<T>()
     }
 
-    /// Whether it only joins two IPUs or two cycles. Such an op does not tie its stage to its IPU.
+    /// Whether it only joins two IPUs, tile sets or cycles. Such an op does not tie its stage to its IPU.
     pub(crate) fn is_bridge(&self) -> bool {
-        self.moves_as::<IpuCopy>() || self.moves_as::<Stash>() || self.moves_as::<Restore>()
+        self.moves_as::<IpuCopy>()
+            || self.moves_as::<IoTileCopy>()
+            || self.moves_as::<Stash>()
+            || self.moves_as::<Restore>()
+    }
+
+    /// Whether its operands are in host or remote memory.
+    pub(crate) fn reads_off_tiles(&self) -> bool {
+        self.moves_as::<HostLoad>()
+            || self.moves_as::<RemoteLoad>()
+            || self.moves_as::<Piece>()
+            || self.moves_as::<Join>()
+    }
+
+    /// Whether its result is in host or remote memory.
+    pub(crate) fn writes_off_tiles(&self) -> bool {
+        self.moves_as::<HostStore>()
+            || self.moves_as::<RemoteStore>()
+            || self.moves_as::<Piece>()
+            || self.moves_as::<Join>()
     }
 }
 

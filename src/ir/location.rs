@@ -26,6 +26,17 @@ keyword_enum! {
     }
 }
 
+keyword_enum! {
+    /// The memory that code is loaded into. The order is PopART's numbering. tilewright makes no
+    /// code, so this is only for frontends that carry PopART's settings.
+    #[derive(Default)]
+    pub enum CodeMemoryType ("code memory type") {
+        #[default]
+        Buffer = "Buffer",
+        ExecutableMemory = "ExecutableMemory",
+    }
+}
+
 /// Where a tensor is kept between uses. The default is on chip, on the compute tiles, unsharded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TensorLocation {
@@ -42,6 +53,11 @@ pub struct TensorLocation {
 }
 
 impl TensorLocation {
+    /// Whether it is off chip or sharded, and so must be fetched for use.
+    pub fn is_remote(self) -> bool {
+        self.storage == TensorStorage::OffChip || self.sharding == ReplicatedTensorSharding::On
+    }
+
     /// PopART's serial form: storage, load set, storage set, sharding, group type and group size.
     pub fn to_integers(self) -> [i64; 6] {
         [

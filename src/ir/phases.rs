@@ -14,12 +14,19 @@ use crate::ops::{Accumulate, Update};
 use crate::tensor::TensorType;
 use crate::{Error, Result};
 
-/// How many copies of the model's inputs one step takes.
+/// The most replicas.
+pub const MAX_REPLICAS: u32 = 4096;
+
+/// How many copies of the model's inputs one step takes. A per-step input has one value for all of
+/// them, and so gains no axis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Batching {
-    /// With some, the graph is a pipeline, and its arrays have a leading axis of this many. A
-    /// per-step input has no such axis, and nor has an output that is made once per step.
+    /// With some, the graph is a pipeline, and its arrays have a leading axis of this many. An
+    /// output that is made once per step has no such axis.
     pub micro_batches: Option<NonZeroU32>,
+    /// With some, this many copies of the program run side by side, and its arrays have an axis of
+    /// this many after that of the micro-batches.
+    pub replicas: Option<NonZeroU32>,
 }
 
 impl Batching {
@@ -27,15 +34,19 @@ impl Batching {
         self.micro_batches.map_or(1, |count| count.get().into())
     }
 
-    /// The axes that an array has before the model's own.
-    pub fn leading_axes(self, is_per_step: bool) -> impl Iterator<Item = usize> {
-        self.micro_batches.filter(|_| !is_per_step).into_iter().map(|count| count.get() as usize)
+    pub(crate) fn replica_count(self) -> u32 {
+        self.replicas.map_or(1, NonZeroU32::get)
     }
 
-    fn array_type(self, ty: &TensorType, is_per_step: bool) -> TensorType {
+    /// The axes that an array has before the model's own.
+    pub fn leading_axes(self) -> impl Iterator<Item = usize> {
+        [self.micro_batches, self.replicas].into_iter().flatten().map(|count| count.get() as usize)
+    }
+
+    fn array_type(self, ty: &TensorType) -> TensorType {
         TensorType {
             dtype: ty.dtype,
-            shape: self.leading_axes(is_per_step).chain(ty.shape.iter().copied()).collect(),
+            shape: self.leading_axes().chain(ty.shape.iter().copied()).collect(),
         }
     }
 }
@@ -118,6 +129,9 @@ impl Graph {
 
     /// Checks that sums and updates have a meaning.
     pub(crate) fn check_phases(&self, batching: Batching) -> Result<()> {
+        if batching.replica_count() > MAX_REPLICAS {
+            return Err(Error::Limit(format!("there can be at most {MAX_REPLICAS} replicas")));
+        }
         if !self.is_training() {
             return Ok(());
         }
@@ -164,7 +178,8 @@ impl Graph {
             .map(|port| {
                 (
                     port.name.as_str(),
-                    batching.array_type(self.type_of(port.tensor), port.is_per_step),
+                    if port.is_per_step { Batching::default() } else { batching }
+                        .array_type(self.type_of(port.tensor)),
                 )
             })
             .collect()
@@ -178,7 +193,13 @@ impl Graph {
             .map(|port| {
                 (
                     port.name.as_str(),
-                    batching.array_type(self.type_of(port.tensor), late.contains(port.tensor)),
+                    Batching {
+                        micro_batches: batching
+                            .micro_batches
+                            .filter(|_| !late.contains(port.tensor)),
+                        ..batching
+                    }
+                    .array_type(self.type_of(port.tensor)),
                 )
             })
             .collect()

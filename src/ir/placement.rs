@@ -38,6 +38,15 @@ impl Placement {
         }
     }
 
+    pub(crate) fn is_on_io_tiles(self) -> bool {
+        self.tile_set == Some(TileSet::Io)
+    }
+
+    /// The same, on the IO tiles or else on the compute tiles, which go without saying.
+    pub(crate) fn on_io_tiles(self, is_io: bool) -> Self {
+        Self { tile_set: is_io.then_some(TileSet::Io), ..self }
+    }
+
     /// The virtual graph, once there is an IPU. With no preference it is the compute tiles.
     pub fn virtual_graph(self) -> Option<VirtualGraph> {
         let tile_set = self.tile_set.filter(|&set| set != TileSet::Undefined).unwrap_or_default();

@@ -17,7 +17,7 @@ use cranelift_entity::EntitySet;
 
 use super::{Graph, OpId, Port, Source, TensorId};
 use crate::error::report_all;
-use crate::ops::{Access, HostLoad, IpuCopy};
+use crate::ops::{Access, IpuCopy};
 use crate::target::TileSet;
 use crate::{Error, Result};
 
@@ -47,7 +47,7 @@ impl Graph {
                 problems.push(format!("{} has no IPU", self.describe(id)));
                 continue;
             };
-            if op.operator.is::<IpuCopy>() || op.operator.is::<HostLoad>() {
+            if op.moves_as::<IpuCopy>() || op.reads_off_tiles() {
                 continue;
             }
             for &tensor in &op.inputs {

@@ -7,6 +7,7 @@ use compact_str::CompactString;
 
 use super::TensorId;
 use crate::id::id;
+use crate::target::{CommGroup, CommGroupType};
 use crate::tensor::{HostTensor, TensorType};
 use crate::{Error, Result};
 
@@ -63,12 +64,19 @@ pub enum Cut {
         /// The first index.
         start: usize,
     },
+    /// Each replica's own shard: a flat run of the elements, padded with zeros.
+    Shard {
+        /// The replicas that share one copy of the weight.
+        group: CommGroup,
+    },
 }
 
 impl Cut {
     /// Whether `part` can be this cut of `whole`.
     pub(crate) fn suits(self, whole: &TensorType, part: &TensorType) -> bool {
-        let Self::Range { axis, start } = self;
+        let Self::Range { axis, start } = self else {
+            return part.dtype == whole.dtype && part.rank() == 1;
+        };
         let is_within = |at: usize| {
             if at == axis {
                 start.saturating_add(part.shape[at]) <= whole.shape[at]
@@ -82,37 +90,66 @@ impl Cut {
             && (0..whole.rank()).all(is_within)
     }
 
-    /// The runs of bytes that the part takes from the whole, in order.
-    fn runs(
+    /// The replicas whose parts make up the whole that `replica` sees.
+    pub(crate) fn peers(self, replica: u32, replicas: u32) -> impl Iterator<Item = u32> {
+        let alone = CommGroup { kind: CommGroupType::None, size: 0 };
+        if let Self::Shard { group } = self { group } else { alone }.peers(replica, replicas)
+    }
+
+    /// The part of `whole` that `replica` holds.
+    pub(crate) fn take(
         self,
-        whole: &TensorType,
-        part: &TensorType,
-    ) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
-        let Self::Range { axis, start } = self;
-        let inner = whole.shape[axis + 1..].iter().product::<usize>() * whole.dtype.size();
-        let (row, length) = (whole.shape[axis] * inner, part.shape[axis] * inner);
-        (0..whole.shape[..axis].iter().product())
-            .map(move |outer: usize| outer * row + start * inner)
-            .map(move |first| first..first + length)
-    }
-
-    pub(crate) fn take(self, whole: &HostTensor, ty: &TensorType) -> HostTensor {
-        let (mut part, mut at) = (HostTensor::zeros(ty.clone()), 0);
-        let bytes = part.bytes_mut();
-        for run in self.runs(whole.ty(), ty) {
-            bytes[at..at + run.len()].copy_from_slice(&whole.bytes()[run.clone()]);
-            at += run.len();
-        }
-        part
-    }
-
-    pub(crate) fn put(self, whole: &mut HostTensor, part: &HostTensor) {
-        let (runs, bytes, mut at) = (self.runs(whole.ty(), part.ty()), whole.bytes_mut(), 0);
-        for run in runs {
-            bytes[run.clone()].copy_from_slice(&part.bytes()[at..at + run.len()]);
-            at += run.len();
+        whole: &HostTensor,
+        ty: &TensorType,
+        replica: u32,
+        replicas: u32,
+    ) -> HostTensor {
+        match self {
+            Self::Shard { group } => whole.shard(group.rank(replica, replicas), ty.elements()),
+            Self::Range { axis, start } => {
+                let mut part = HostTensor::zeros(ty.clone());
+                let bytes = part.bytes_mut();
+                runs(axis, start, whole.ty(), ty).for_each(|(at, run)| {
+                    bytes[at..][..run.len()].copy_from_slice(&whole.bytes()[run])
+                });
+                part
+            }
         }
     }
+
+    /// Writes the part that `replica` holds into `whole`.
+    pub(crate) fn put(
+        self,
+        whole: &mut HostTensor,
+        part: &HostTensor,
+        replica: u32,
+        replicas: u32,
+    ) {
+        match self {
+            Self::Shard { group } => whole.set_shard(group.rank(replica, replicas), part),
+            Self::Range { axis, start } => {
+                let (runs, bytes) = (runs(axis, start, whole.ty(), part.ty()), whole.bytes_mut());
+                runs.for_each(|(at, run)| {
+                    bytes[run.clone()].copy_from_slice(&part.bytes()[at..][..run.len()])
+                });
+            }
+        }
+    }
+}
+
+/// The runs of bytes that a range of an axis takes from the whole, each with its place in the part.
+fn runs(
+    axis: usize,
+    start: usize,
+    whole: &TensorType,
+    part: &TensorType,
+) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> + use<> {
+    let inner = whole.shape[axis + 1..].iter().product::<usize>() * whole.dtype.size();
+    let (row, length) = (whole.shape[axis] * inner, part.shape[axis] * inner);
+    let run = move |outer: usize| {
+        (outer * length, outer * row + start * inner..outer * row + start * inner + length)
+    };
+    (0..whole.shape[..axis].iter().product()).map(run)
 }
 
 impl WeightData {

@@ -97,6 +97,16 @@ impl Mapping {
         ranges
     }
 
+    /// The same axes in fewer parts, on at most `tiles` tiles.
+    pub(crate) fn folded(&self, mut tiles: usize) -> Self {
+        let fold = |axis: &Axis| {
+            let parts = axis.parts.min(tiles);
+            tiles /= parts;
+            Axis { parts, ..*axis }
+        };
+        Self { axes: self.axes.iter().map(fold).collect() }
+    }
+
     /// The mapping of the first `elements` elements, if they are whole trailing axes.
     pub(crate) fn trailing(&self, elements: usize) -> Option<Self> {
         let holds = |first: &usize| {

@@ -2,6 +2,7 @@
 //! match on compute ops' kinds; a frontend's own op implements the same [`Operator`] trait.
 
 mod binary;
+mod collective;
 mod conv;
 mod gather;
 mod kernel;
@@ -9,6 +10,7 @@ mod matmul;
 mod norm;
 mod opaque;
 mod operator;
+mod pieces;
 mod pool;
 mod reduce;
 mod registry;
@@ -19,6 +21,8 @@ mod view;
 mod window;
 
 pub use binary::{Binary, Select};
+pub(crate) use collective::Collective;
+pub use collective::{AllGather, AllReduce, ReduceScatter};
 pub use conv::{Conv, ConvTranspose};
 pub use gather::{Gather, GatherElements, GatherNd};
 pub(crate) use kernel::cast;
@@ -26,11 +30,14 @@ pub use matmul::MatMul;
 pub use norm::{Norm, Softmax};
 pub use opaque::Opaque;
 pub use operator::{Access, Attributes, OpResult, Operator, Signature, Types, attributes_of};
+pub use pieces::{Join, Piece};
 pub use pool::{Pool, Pooling};
 pub use reduce::{ArgReduce, Reduce, Reduction};
 pub use registry::Registry;
 pub use training::{Accumulate, Update};
-pub use transfer::{HostLoad, HostStore, IpuCopy, Restore, Stash};
+pub use transfer::{
+    HostLoad, HostStore, IoTileCopy, IpuCopy, RemoteLoad, RemoteStore, Restore, Stash,
+};
 pub use unary::{Cast, Unary};
 pub(crate) use view::rearrange;
 pub use view::{Broadcast, Concat, Reshape, Slice, Transpose};

@@ -19,6 +19,8 @@ pub struct Registry {
 impl Default for Registry {
     fn default() -> Self {
         let mut registry = Self { makers: IndexMap::new() };
+        super::collective::register(&mut registry);
+        super::pieces::register(&mut registry);
         super::training::register(&mut registry);
         super::transfer::register(&mut registry);
         super::view::register(&mut registry);

@@ -9,6 +9,9 @@ use crate::tensor::{HostTensor, TensorType};
 pub(super) fn register(registry: &mut Registry) {
     registry.add_plain(HostLoad);
     registry.add_plain(HostStore);
+    registry.add_plain(RemoteLoad);
+    registry.add_plain(RemoteStore);
+    registry.add_plain(IoTileCopy);
     registry.add_plain(IpuCopy);
     registry.add::<Stash>("Stash");
     registry.add_plain(Restore);
@@ -21,6 +24,18 @@ pub struct HostLoad;
 /// Sends a graph output from the tiles to the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostStore;
+
+/// Brings a tensor from off-chip memory to the tiles.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RemoteLoad;
+
+/// Sends a tensor from the tiles to off-chip memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RemoteStore;
+
+/// Brings a tensor from its IPU's other tile set to this op's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IoTileCopy;
 
 /// Brings each input from the IPU that holds it to this op's IPU, as the output of the same index.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,3 +91,6 @@ transfer_operator!(HostStore, at most 1, Work::Host);
 transfer_operator!(IpuCopy, at most usize::MAX, Work::Link);
 transfer_operator!(Stash, at most 1, |bytes| Work::Vector { bytes, exchanged: 0 });
 transfer_operator!(Restore, at most 1, |bytes| Work::Vector { bytes, exchanged: 0 });
+transfer_operator!(RemoteLoad, at most 1, Work::Host);
+transfer_operator!(RemoteStore, at most 1, Work::Host);
+transfer_operator!(IoTileCopy, at most 1, |exchanged| Work::Vector { bytes: 0, exchanged });

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::place::Placed;
 use super::unwind::Unwound;
 use super::{
-    Options, allocate, emit, ipu_copies, locate, merge_copies, pipeline, place, schedule, simplify,
-    unwind,
+    Options, allocate, emit, io_copies, ipu_copies, locate, merge_copies, pipeline, place,
+    schedule, simplify, unwind,
 };
 use crate::ir::Graph;
 use crate::keyword::keyword_enum;
@@ -25,8 +25,10 @@ keyword_enum! {
         Place = "place",
         /// Leaves only `IpuCopy` ops reading another IPU's tensors.
         InsertIpuCopies = "insert-ipu-copies",
-        /// Makes loads and stores explicit ops.
+        /// Makes host and remote loads and stores, and collectives, explicit ops.
         Locate = "locate",
+        /// Leaves only `IoTileCopy` ops crossing between one IPU's tile sets.
+        InsertIoCopies = "insert-io-copies",
         /// Sends whatever is read cycles after it is written through a stash.
         Pipeline = "pipeline",
         /// Makes every tensor a view of variables with tile mappings.
@@ -133,7 +135,8 @@ impl<'a> Lowering<'a> {
             Pass::Simplify => simplify::run(graph),
             Pass::Place => place::run(graph, options, &mut self.placed, &mut self.planner)?,
             Pass::InsertIpuCopies => ipu_copies::run(graph)?,
-            Pass::Locate => locate::run(graph)?,
+            Pass::Locate => locate::run(graph, options)?,
+            Pass::InsertIoCopies => io_copies::run(graph, options)?,
             Pass::Pipeline => pipeline::run(graph)?,
             Pass::Unwind => self.unwound = Some(self.take_unwound()?),
             // Searching on from its own result would be more effort than was asked for.

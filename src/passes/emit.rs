@@ -3,16 +3,16 @@
 
 use std::cmp::Reverse;
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntitySet, SecondaryMap};
 
 use super::Options;
 use super::schedule::ends_cycle;
 use super::unwind::Unwound;
-use crate::ir::{Graph, OpId, Stages};
+use crate::ir::{Graph, OpId, Phases, Stages};
 use crate::layout::{Planner, VariableId, View};
-use crate::ops::{Access, Accumulate, Stash, Update};
+use crate::ops::{Access, Accumulate, HostLoad, IpuCopy, RemoteStore, Stash, Update};
 use crate::program::{Action, Category, Compute, Program, Step, Storage, Timing, emit_copy};
-use crate::target::Work;
+use crate::target::{TileSet, Work};
 
 pub(super) fn run(
     graph: Graph,
@@ -38,10 +38,16 @@ pub(super) fn run(
         storage,
         steps: Vec::new(),
         peaks: Vec::new(),
+        remote_bytes: Vec::new(),
         advice: Vec::new(),
         stops: [None; 2],
     };
+    let prefetched = prefetched_loads(&program, &phases);
+    program.stages.0.iter_mut().for_each(|stage| stage.delay += u32::from(!prefetched.is_empty()));
     let graph = &program.graph;
+    let delay = |op: OpId| {
+        program.stages.delay(graph[op].placed.stage) - u32::from(prefetched.contains(op))
+    };
     let step = |&op: &OpId| {
         let action = match computes[op].take() {
             Some(compute) => Action::Compute(compute),
@@ -49,25 +55,86 @@ pub(super) fn run(
             None => emit_copy(graph[op].outputs.iter().filter_map(|output| pairs.remove(output))),
         };
         let is_once = phases.once.contains(op) || graph[op].moves_as::<Update>();
-        let timing = if is_once {
-            Timing::Once
-        } else {
-            Timing::Cycle { delay: program.stages.delay(graph[op].placed.stage) }
-        };
+        let timing = if is_once { Timing::Once } else { Timing::Cycle { delay: delay(op) } };
         Step { op, timing, cycles: cycles(&program, op, &action), action }
     };
     // Later stages run first, so every buffer is read before the next micro-batch is written to it.
     let mut order = graph.order().to_vec();
     order.sort_by_cached_key(|&op| {
         let (is_once, is_update) = (phases.once.contains(op), graph[op].moves_as::<Update>());
-        let delay =
-            if is_once || is_update { 0 } else { program.stages.delay(graph[op].placed.stage) };
+        let delay = if is_once || is_update { 0 } else { delay(op) };
         (is_update, is_once, ends_cycle(graph, op, &phases.once), Reverse(delay))
     });
     program.steps = order.iter().map(step).collect();
     find_lifetimes(&mut program);
     overwrite_dying_operands(&mut program);
+    program.remote_bytes = remote_bytes(&program);
     program
+}
+
+/// The host loads that run a cycle early, on the IO tiles, while the compute tiles work on the
+/// micro-batch before. Together they take at most half of an IPU's IO tiles.
+fn prefetched_loads(program: &Program, phases: &Phases) -> EntitySet<OpId> {
+    let (graph, mut loads) = (&program.graph, EntitySet::new());
+    if program.device.io_tiles() == 0 {
+        return loads;
+    }
+    // A copy ends the cycle, by when the next load would have overwritten its source.
+    let mut sent = EntitySet::new();
+    let copies = graph.order().iter().map(|&op| &graph[op]).filter(|op| op.moves_as::<IpuCopy>());
+    sent.extend(
+        copies.flat_map(|op| &op.inputs).flat_map(|&source| program.views[source].variables()),
+    );
+    let mut room = vec![program.device.capacity(TileSet::Io) / 2; program.ipus as usize];
+    for (id, op) in graph
+        .order()
+        .iter()
+        .map(|&op| (op, &graph[op]))
+        .filter(|(_, op)| op.placed.is_on_io_tiles() && op.placed.stage.is_some())
+    {
+        let is_whole = || {
+            graph.producer(op.inputs[0]).is_none()
+                && program.layouts.is_whole(&program.views[op.outputs[0]])
+        };
+        if op.moves_as::<HostLoad>()
+            && is_whole()
+            && program.views[op.outputs[0]].variables().all(|variable| !sent.contains(variable))
+            && !phases.once.contains(id)
+        {
+            let room = &mut room[op.placed.ipu.unwrap_or(0) as usize];
+            loads.extend(
+                room.checked_sub(graph.type_of(op.outputs[0]).bytes())
+                    .map(|left| *room = left)
+                    .map(|()| id),
+            );
+        }
+    }
+    loads
+}
+
+/// Each IPU's off-chip weights, and the remote buffers of what it stores.
+fn remote_bytes(program: &Program) -> Vec<u64> {
+    let (graph, mut bytes) = (&program.graph, vec![0u64; program.ipus as usize]);
+    if graph.tensors.values().all(|tensor| tensor.location.is_none()) {
+        return bytes;
+    }
+    let slots = program.off_tile_slots();
+    let weights = graph
+        .weight_tensors()
+        .into_iter()
+        .map(|(tensor, _)| tensor)
+        .filter(|&tensor| !graph.is_on_tiles(tensor));
+    let stored = graph
+        .order()
+        .iter()
+        .filter(|&&op| graph[op].moves_as::<RemoteStore>())
+        .map(|&op| graph[op].outputs[0]);
+    for tensor in weights.chain(stored) {
+        let total = &mut bytes[graph.placement_of(tensor).ipu.unwrap_or(0) as usize];
+        *total = total
+            .saturating_add(graph.type_of(tensor).bytes().saturating_mul(slots[tensor].into()));
+    }
+    bytes
 }
 
 fn cycles(program: &Program, id: OpId, action: &Action) -> u64 {
@@ -75,6 +142,8 @@ fn cycles(program: &Program, id: OpId, action: &Action) -> u64 {
     let tiles = program.device.tiles(op.placed.tile_set.unwrap_or_default()).count;
     match action {
         Action::View => 0,
+        // A value that is already off chip only takes the weight's name.
+        _ if op.moves_as::<Update>() && !program.graph.is_on_tiles(op.inputs[0]) => 0,
         Action::Copy(pairs) => {
             pairs.iter().map(|pair| target.cycles(Work::Link(pair.bytes()), tiles)).sum()
         }
@@ -93,7 +162,7 @@ fn cycles(program: &Program, id: OpId, action: &Action) -> u64 {
 }
 
 fn find_lifetimes(program: &mut Program) {
-    let Program { graph, views, storage, steps, .. } = program;
+    let Program { graph, views, storage, steps, stages, .. } = program;
     let end = steps.len().saturating_sub(1) as u32;
     let cycle_end =
         steps.partition_point(|step| step.timing != Timing::Once).saturating_sub(1) as u32;
@@ -107,6 +176,8 @@ fn find_lifetimes(program: &mut Program) {
                 (Category::CopyDestination, (at, cycle_end))
             }
             Action::Copy(_) => (Category::CopyDestination, (at, at)),
+            // It fills while the cycle's other steps run, so none of them may share its memory.
+            _ if step.is_prefetch(op, stages) => (Category::Activation, (0, cycle_end)),
             _ if op.moves_as::<Stash>() => (Category::Ring, (0, cycle_end)),
             _ if op.moves_as::<Accumulate>() => (Category::Sum, (0, cycle_end)),
             _ => (Category::Activation, (at, at)),

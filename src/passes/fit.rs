@@ -66,7 +66,10 @@ fn tightened(
     program: &Program,
     retry: u32,
 ) -> Option<Vec<u64>> {
-    if budgets.len() == 1 || memory.iter().zip(&budgets).any(|(bytes, budget)| bytes > budget) {
+    if budgets.len() == 1
+        || program.peaks.iter().all(|&peak| peak <= program.device.target().bytes_per_tile)
+        || memory.iter().zip(&budgets).any(|(bytes, budget)| bytes > budget)
+    {
         return None;
     }
     let (room, tiles) =

@@ -5,7 +5,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 
 use super::localise::{Crossing, Demand, localise};
 use crate::ir::{Cause, Graph, OpId, Placement, Source, Tensor, TensorId, WeightId};
-use crate::ops::{HostLoad, IpuCopy, Update};
+use crate::ops::{IpuCopy, Update};
 use crate::{Error, Result};
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
@@ -57,7 +57,7 @@ impl Crossing for BetweenIpus {
 
     fn needs(&self, graph: &Graph, op: OpId) -> Option<Placement> {
         let op = &graph[op];
-        let reads_afar = op.moves_as::<IpuCopy>() || op.moves_as::<HostLoad>();
+        let reads_afar = op.moves_as::<IpuCopy>() || op.reads_off_tiles();
         (!reads_afar).then_some(op.placed)
     }
 

@@ -97,7 +97,8 @@ impl<C: Crossing> Router<'_, C> {
             let place = |home: Option<Placement>| home.map(|home| self.crossing.place(home));
             let is_shared = homes.into_iter().all(|home| place(home) == place(latest));
             let stays = |home: &Placement| {
-                home.ipu == op.placed.ipu && place(Some(*home)) == place(Some(op.placed))
+                home.virtual_graph() == op.placed.virtual_graph()
+                    && place(Some(*home)) == place(Some(op.placed))
             };
             self.homes[op.outputs[0]] = latest
                 .filter(|_| is_shared)
@@ -252,11 +253,25 @@ impl<C: Crossing> Router<'_, C> {
         for at in (0..self.demands[output].len()).rev() {
             let placement = self.demands[output][at].placement;
             let Some(operands) = self.operands_at(graph, id, placement) else { continue };
-            let is_original = self.homes[output].is_none()
-                && placement == graph[id].placed
-                && operands == graph[id].inputs;
-            let repeat = if is_original { id } else { graph.duplicate_op(id) };
-            (graph.ops[repeat].inputs, graph.ops[repeat].placed) = (operands, placement);
+            let moving = graph[id]
+                .inputs
+                .iter()
+                .zip(&operands)
+                .filter(|(input, _)| !self.everywhere.contains(**input));
+            let latest = moving
+                .map(|(_, &operand)| graph.placement_of(operand))
+                .max_by_key(|placed| placed.stage);
+            let placement =
+                Placement { tile_set: latest.unwrap_or(placement).tile_set, ..placement };
+            let now = graph[id].placed;
+            let is_there = self.crossing.place(now) == self.crossing.place(placement)
+                && now.ipu == placement.ipu
+                && now.stage <= placement.stage;
+            let mut repeat = id;
+            if !(self.homes[output].is_none() && is_there && operands == graph[id].inputs) {
+                repeat = graph.duplicate_op(id);
+                (graph.ops[repeat].inputs, graph.ops[repeat].placed) = (operands, placement);
+            }
             self.demands[output][at].met_by = Some(graph[repeat].outputs[0]);
             order.push(repeat);
         }

@@ -1,9 +1,9 @@
 //! What a user can ask of a lowering.
 
 use super::NamePattern;
-use crate::ir::Batching;
+use crate::ir::{Batching, ReplicatedTensorSharding, TensorLocation, TensorStorage};
 use crate::keyword::keyword_enum;
-use crate::target::Device;
+use crate::target::{Device, TileSet};
 
 keyword_enum! {
     /// How tensors get their layouts.
@@ -17,6 +17,74 @@ keyword_enum! {
     }
 }
 
+/// The location of a class of tensors. A tensor's own location comes first, and knows no threshold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocationSettings {
+    /// Where they are kept.
+    pub location: TensorLocation,
+    /// A tensor with fewer elements stays on chip. The default is 2.
+    pub min_elements_for_off_chip: usize,
+    /// A tensor with fewer elements is not sharded. The default is 8,192.
+    pub min_elements_for_sharding: usize,
+}
+
+impl LocationSettings {
+    /// `location`, with the default thresholds.
+    pub fn new(location: TensorLocation) -> Self {
+        Self { location, min_elements_for_off_chip: 2, min_elements_for_sharding: 8192 }
+    }
+
+    /// The location of a tensor of this size, unless it is the default. Each threshold changes only
+    /// its own part of the location.
+    pub(super) fn for_elements(&self, elements: usize) -> Option<TensorLocation> {
+        let mut location = self.location;
+        if elements < self.min_elements_for_off_chip {
+            location.storage = TensorStorage::OnChip;
+        }
+        if elements < self.min_elements_for_sharding {
+            location.sharding = ReplicatedTensorSharding::Off;
+        }
+        (location != TensorLocation::default()).then_some(location)
+    }
+}
+
+impl Default for LocationSettings {
+    fn default() -> Self {
+        Self::new(TensorLocation::default())
+    }
+}
+
+keyword_enum! {
+    /// The usual locations of a class of tensors.
+    #[derive(Default)]
+    pub enum Residence ("residence") {
+        /// On the compute tiles.
+        #[default]
+        OnChip = "on-chip",
+        /// In remote memory, and loaded through the IO tiles if there are any.
+        OffChip = "off-chip",
+        /// On the compute tiles, split over all the replicas.
+        Sharded = "sharded",
+    }
+}
+
+impl From<Residence> for LocationSettings {
+    fn from(residence: Residence) -> Self {
+        let usual = TensorLocation::default();
+        Self::new(match residence {
+            Residence::OnChip => usual,
+            Residence::OffChip => TensorLocation {
+                storage: TensorStorage::OffChip,
+                load_tile_set: TileSet::Undefined,
+                ..usual
+            },
+            Residence::Sharded => {
+                TensorLocation { sharding: ReplicatedTensorSharding::On, ..usual }
+            }
+        })
+    }
+}
+
 /// How to lower a graph. Start from [`Options::new`] or the default, and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -26,6 +94,12 @@ pub struct Options {
     /// Whether to pipeline, and over how many micro-batches. Without, the IPUs run in turn and
     /// stage pins are ignored.
     pub batching: Batching,
+    /// Where weights are kept. Constants stay on chip.
+    pub weights: LocationSettings,
+    /// Where the weights that only once-per-step ops read are kept.
+    pub optimizer_state: LocationSettings,
+    /// Where activations wait for a reader that is not the next op.
+    pub activations: LocationSettings,
     /// Pins the ops that each pattern picks to an IPU. A later pin replaces an earlier one, and
     /// the graph's own. A pattern that picks nothing is an error.
     pub pins: Vec<(NamePattern, u32)>,
@@ -47,6 +121,9 @@ impl Options {
             device,
             batching: Batching::default(),
             layout: LayoutMode::default(),
+            weights: LocationSettings::default(),
+            optimizer_state: LocationSettings::default(),
+            activations: LocationSettings::default(),
             pins: Vec::new(),
             keep_together: Vec::new(),
             effort: 1,

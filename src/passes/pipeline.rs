@@ -9,7 +9,7 @@ use cranelift_entity::SecondaryMap;
 
 use super::localise::{Crossing, Demand, localise};
 use crate::ir::{Cause, Graph, OpId, Phases, Placement, Stages, TensorId};
-use crate::ops::{HostLoad, IpuCopy, Restore, Stash};
+use crate::ops::{IpuCopy, Restore, Stash};
 use crate::{Error, Result};
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
@@ -62,10 +62,13 @@ impl Crossing for BetweenCycles {
 
     fn needs(&self, graph: &Graph, id: OpId) -> Option<Placement> {
         let op = &graph[id];
-        if self.phases.once.contains(id) || op.moves_as::<Restore>() || op.moves_as::<HostLoad>() {
+        // What is off the tiles waits there, in a buffer with as many slots as it needs.
+        let reads_afar =
+            op.moves_as::<Restore>() || op.inputs.iter().any(|&input| !graph.is_on_tiles(input));
+        if self.phases.once.contains(id) || reads_afar {
             return None;
         }
-        // A copy reads on its source's IPU.
+        // A copy reads on its source's IPU and tile set.
         Some(Placement {
             stage: op.placed.stage,
             ..op.inputs

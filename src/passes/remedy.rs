@@ -1,8 +1,8 @@
 //! When a model does not fit, tries the changes that a user could make.
 
 use super::fit::fit;
-use super::{LayoutMode, Lowering, Options};
-use crate::ir::{Graph, Placement};
+use super::{LayoutMode, Lowering, Options, Residence};
+use crate::ir::{Graph, Placement, TensorStorage};
 use crate::target::Device;
 
 /// A sentence that gives the first change that was tried and fits, or says that none does.
@@ -41,6 +41,12 @@ pub(super) fn advise(graph: &Graph, options: &Options) -> String {
                 options.pins.clear();
             }),
             true,
+        ),
+        (
+            "--weights off-chip",
+            options.weights.location.storage == TensorStorage::OnChip,
+            with(&|options| options.weights = Residence::OffChip.into()),
+            false,
         ),
         (
             "no --micro-batches",

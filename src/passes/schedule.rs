@@ -11,7 +11,7 @@ use super::place::ipu_ranks;
 use super::unwind::Unwound;
 use crate::ir::{Graph, OpId, TensorId};
 use crate::layout::VariableId;
-use crate::ops::{Access, Accumulate, HostStore, IpuCopy, Stash};
+use crate::ops::{Access, Accumulate, IpuCopy, Piece, ReduceScatter, Stash};
 use crate::solve::Stop;
 use crate::solve::order::{Buffer, Problem, Tasks, order};
 
@@ -175,7 +175,8 @@ impl Runs<'_> {
 /// only takes data away to just after the last op that it waits for.
 fn settle(graph: &mut Graph, unwound: &Unwound, once: &EntitySet<OpId>) {
     let is_eager = |op: OpId| {
-        graph[op].moves_as::<HostStore>()
+        (graph[op].writes_off_tiles() && !graph[op].moves_as::<Piece>())
+            || graph[op].moves_as::<ReduceScatter>()
             || graph[op].moves_as::<Stash>()
             || graph[op].moves_as::<Accumulate>()
     };
@@ -198,10 +199,18 @@ fn settle(graph: &mut Graph, unwound: &Unwound, once: &EntitySet<OpId>) {
             ready_at[op.index()] = Some(anchor[op.index()]);
         }
     }
+    // The IO tiles hold little, so what is on them also stands right before its reader.
+    let mut tie = vec![0; graph.ops.len()];
+    graph.order.iter().enumerate().for_each(|(at, op)| tie[op.index()] = at);
     for &op in graph.order.iter().rev() {
         for producer in producers(op).filter(|&producer| is_lazy(producer)) {
-            anchor[producer.index()] = anchor[producer.index()].min(anchor[op.index()]);
+            let (reader, producer, is_io) =
+                (op.index(), producer.index(), graph[producer].placed.is_on_io_tiles());
+            if (anchor[reader], tie[reader]) < (anchor[producer], tie[producer]) {
+                anchor[producer] = anchor[reader];
+                tie[producer] = if is_io { tie[reader] } else { tie[producer] };
+            }
         }
     }
-    graph.order.sort_by_key(|op| anchor[op.index()]);
+    graph.order.sort_by_key(|op| (anchor[op.index()], tie[op.index()]));
 }

@@ -12,8 +12,9 @@ pub use step::{Action, Compute, Step, Timing, emit_copy};
 pub use storage::{Block, Category};
 pub(crate) use storage::{LayoutReason, Storage};
 
-use crate::ir::{Batching, Graph, Stage, Stages, TensorId};
+use crate::ir::{Batching, Graph, Placement, Stage, Stages, TensorId};
 use crate::layout::{Layouts, Planner, VariableId, View};
+use crate::ops::Join;
 use crate::solve::Stop;
 use crate::target::Device;
 use crate::tensor::TensorType;
@@ -35,6 +36,8 @@ pub struct Program {
     /// A step's index is its position, for lifetimes and in every report.
     pub(crate) steps: Vec<Step>,
     pub(crate) peaks: Vec<u64>,
+    /// The off-chip memory that each IPU uses.
+    pub(crate) remote_bytes: Vec<u64>,
     /// If it does not fit: sentences on what would help.
     pub(crate) advice: Vec<String>,
     /// Why the searches for the split and for the order ended, if they ran.
@@ -93,9 +96,36 @@ impl Program {
         &self.peaks
     }
 
-    /// Whether every variable lies within its tiles' memory.
+    /// Whether every variable lies within its tiles' memory, and every IPU within its remote memory.
     pub fn fits(&self) -> bool {
         self.peaks.iter().all(|&peak| peak <= self.device.target().bytes_per_tile)
+            && self
+                .remote_bytes
+                .iter()
+                .all(|&bytes| bytes <= self.device.target().remote_bytes_per_ipu)
+    }
+
+    /// How many micro-batches' values the buffer of each tensor that is off the tiles must hold.
+    pub(crate) fn off_tile_slots(&self) -> SecondaryMap<TensorId, u32> {
+        let (graph, mut slots) = (&self.graph, SecondaryMap::with_default(1));
+        let delay = |placed: Placement| self.stages.delay(placed.stage);
+        for op in
+            self.steps.iter().filter(|step| step.timing != Timing::Once).map(|step| &graph[step.op])
+        {
+            for &input in op
+                .inputs
+                .iter()
+                .filter(|&&input| op.reads_off_tiles() && graph.producer(input).is_some())
+            {
+                slots[input] = slots[input]
+                    .max(delay(op.placed).saturating_sub(delay(graph.placement_of(input))));
+            }
+        }
+        // The pieces of a joined tensor are that tensor's own memory.
+        for join in graph.order().iter().map(|&op| &graph[op]).filter(|op| op.moves_as::<Join>()) {
+            join.inputs.iter().for_each(|&piece| slots[piece] = slots[join.outputs[0]]);
+        }
+        slots
     }
 
     /// The variables that take memory.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::OpId;
+use crate::ir::{Op, OpId, Stages};
 use crate::layout::{CopyPair, PlanId, VariableId};
 
 /// One op of the lowered graph, and what running it takes.
@@ -17,6 +17,14 @@ pub struct Step {
     pub action: Action,
     /// The cost model's estimate.
     pub cycles: u64,
+}
+
+impl Step {
+    /// Whether it runs a cycle before its stage, and so overlaps that stage's work.
+    pub(crate) fn is_prefetch(&self, op: &Op, stages: &Stages) -> bool {
+        op.placed.is_on_io_tiles()
+            && matches!(self.timing, Timing::Cycle { delay } if delay < stages.delay(op.placed.stage))
+    }
 }
 
 /// When a step runs. A program stores one cycle, and fill and flush are only this guard.

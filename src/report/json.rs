@@ -19,7 +19,9 @@ pub fn write_json(program: &Program, mut writer: impl io::Write) -> io::Result<(
     let (graph, target) = (&program.graph, program.device.target());
     let (names, totals) = (Names::new(graph), Totals::new(program));
     // An input or output on the host is the port itself, which the plan leaves out.
-    let is_listed = |tensor: &&TensorId| graph.is_on_tiles(**tensor);
+    let mut ports = EntitySet::new();
+    ports.extend(graph.inputs().iter().chain(graph.outputs()).map(|port| port.tensor));
+    let is_listed = |tensor: &&TensorId| !ports.contains(**tensor);
     let tensor_names = |tensors: &[TensorId]| {
         tensors.iter().filter(is_listed).map(|&tensor| names.tensors[tensor].as_str()).collect()
     };

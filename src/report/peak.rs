@@ -137,6 +137,21 @@ impl fmt::Display for Shortfall<'_> {
                 )?;
             }
         }
+        let remote = program.device.target().remote_bytes_per_ipu;
+        if let Some((ipu, &needed)) = program
+            .remote_bytes
+            .iter()
+            .enumerate()
+            .max_by_key(|(_, bytes)| **bytes)
+            .filter(|(_, bytes)| **bytes > remote)
+        {
+            writeln!(
+                f,
+                "IPU {ipu} needs {} of off-chip memory, and has {}.",
+                bytes(needed),
+                bytes(remote)
+            )?;
+        }
         program.advice.iter().try_for_each(|advice| writeln!(f, "{advice}"))
     }
 }

@@ -20,8 +20,11 @@ impl fmt::Display for Summary<'_> {
         let (program, totals) = (self.0, Totals::new(self.0));
         let (device, target) = (&program.device, program.device.target());
         let (ipus, tiles) = (counted(program.ipus, "IPU"), counted(target.tiles_per_ipu, "tile"));
-        let reserve = counted(program.ipus.next_power_of_two(), "IPU");
-        writeln!(f, "{}: {ipus} of {tiles}; reserve a device of {reserve}\n", device.kind())?;
+        let replicas = program.batching.replica_count();
+        let each =
+            if replicas > 1 { format!(", for each of {replicas} replicas") } else { String::new() };
+        let reserve = counted((program.ipus * replicas).next_power_of_two(), "IPU");
+        writeln!(f, "{}: {ipus} of {tiles}{each}; reserve a device of {reserve}\n", device.kind())?;
         self.write_ipus(f, &totals)?;
         writeln!(
             f,
@@ -30,6 +33,14 @@ impl fmt::Display for Summary<'_> {
             counted(totals.copies, "op")
         )?;
         writeln!(f, "Rearranged on chip: {}", bytes(totals.rearranged_bytes))?;
+        if let Some(&most) = program.remote_bytes.iter().max().filter(|&&most| most > 0) {
+            writeln!(
+                f,
+                "Off chip: at most {} of an IPU's {}",
+                bytes(most),
+                bytes(target.remote_bytes_per_ipu)
+            )?;
+        }
         self.write_pipeline(f, &totals)?;
         if program.stops.contains(&Some(Stop::BudgetSpent)) {
             let searches = ["split", "order"]
@@ -127,6 +138,7 @@ impl Summary<'_> {
             return writeln!(f, "Fits: yes; Cpu has unbounded memory");
         }
         match room.checked_sub(peak) {
+            Some(_) if !self.0.fits() => writeln!(f, "Fits: NO; the off-chip memory is too small")?,
             Some(spare) => writeln!(
                 f,
                 "Fits: yes, with {} of {} free on the fullest tile",

@@ -47,6 +47,7 @@ impl Totals {
         let mut totals =
             Self { ipus: vec![IpuTotals::default(); program.ipus as usize], ..Self::default() };
         totals.stage_cycles = vec![0; program.stages().len()];
+        let mut prefetching = vec![0; totals.ipus.len()];
         let mut sent = EntitySet::new();
         let is_weight = |id| {
             program.storage[id].as_ref().is_some_and(|storage| storage.category == Category::Weight)
@@ -54,7 +55,10 @@ impl Totals {
         for step in &program.steps {
             let op = &graph[step.op];
             totals.ipus[op.placed.ipu.unwrap_or(0) as usize].ops += 1;
-            totals.charge(program, step, op.placed, step.cycles);
+            match step.is_prefetch(op, &program.stages) {
+                true => prefetching[op.placed.ipu.unwrap_or(0) as usize] += step.cycles,
+                false => totals.charge(program, step, op.placed, step.cycles),
+            }
             match &step.action {
                 Action::Copy(pairs) => {
                     totals.copies += 1;
@@ -94,6 +98,12 @@ impl Totals {
                 Action::View => {}
             }
         }
+        // The IO tiles load the next micro-batch meanwhile, so only the longer of the two counts.
+        totals
+            .ipus
+            .iter_mut()
+            .zip(prefetching)
+            .for_each(|(ipu, loading)| ipu.cycles = ipu.cycles.max(loading));
         for (id, _) in
             program.variables().filter(|(_, storage)| storage.category == Category::Weight)
         {

@@ -36,8 +36,8 @@ pub(super) fn zeros(types: IndexMap<&str, TensorType>) -> Result<Arrays> {
     types.into_iter().map(array).collect()
 }
 
-/// Where value `index` of type `ty` lies in `array`. An array that lacks the micro-batch axis
-/// repeats for every micro-batch.
+/// Where value `index` of type `ty` lies in `array`. An array that lacks a leading axis repeats
+/// along it.
 fn bytes_of(array: &HostTensor, ty: &TensorType, index: u64) -> std::ops::Range<usize> {
     let start = (index * ty.bytes()).checked_rem(array.ty().bytes()).unwrap_or(0);
     start as usize..(start + ty.bytes()) as usize

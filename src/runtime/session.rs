@@ -46,10 +46,10 @@ pub trait Executor: Session {
     /// [`Program::output_types`].
     fn run(&mut self, inputs: &[(&str, &Buffer)], outputs: &[(&str, &Buffer)]) -> Result<()>;
 
-    /// A weight's present value.
+    /// A weight's present value, on the first replica.
     fn read_weight(&mut self, name: &str) -> Result<HostTensor>;
 
-    /// Sets a weight, on every IPU that holds it.
+    /// Sets a weight, on every IPU and replica that holds it.
     fn write_weight(&mut self, name: &str, value: &HostTensor) -> Result<()>;
 
     /// [`Executor::run`], from and to host arrays.

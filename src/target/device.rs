@@ -168,6 +168,11 @@ impl Device {
         }
     }
 
+    /// The bytes that variables may take on one IPU's tiles of `set`.
+    pub(crate) fn capacity(&self, set: TileSet) -> u64 {
+        self.target.usable_bytes_per_tile().saturating_mul(self.tiles(set).count.into())
+    }
+
     fn narrowed(mut self, tiles_per_ipu: Option<u32>) -> Result<Self> {
         let (kind, all) = (self.kind, self.target.tiles_per_ipu);
         match tiles_per_ipu {

@@ -10,4 +10,4 @@ pub use cost::Work;
 pub use device::{Device, DeviceManager, DeviceType, MAX_IPUS};
 pub use figures::Target;
 pub use replicas::{CommGroup, CommGroupType};
-pub use virtual_graph::{TileRange, TileSet, VirtualGraph};
+pub use virtual_graph::{TileRange, TileSet, VirtualGraph, VirtualGraphSet};

@@ -46,3 +46,17 @@ pub struct TileRange {
     /// How many tiles there are.
     pub count: u32,
 }
+
+/// A set of virtual graphs, in which `None` is one that is not assigned. It prints in square
+/// brackets, with that one last.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct VirtualGraphSet(pub std::collections::BTreeSet<Option<VirtualGraph>>);
+
+impl fmt::Display for VirtualGraphSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unassigned = self.0.contains(&None).then(|| format!("(-1, {})", TileSet::Undefined));
+        let graphs: Vec<String> =
+            self.0.iter().flatten().map(ToString::to_string).chain(unassigned).collect();
+        write!(f, "[{}]", graphs.join(", "))
+    }
+}

@@ -91,6 +91,19 @@ impl HostTensor {
         self
     }
 
+    /// Shard `rank` of those with `length` elements each. Past the tensor's end it holds zeros.
+    pub(crate) fn shard(&self, rank: usize, length: usize) -> Self {
+        let mut shard = Self::zeros(TensorType::new(self.ty.dtype, [length]));
+        let held = self.bytes().get(rank * shard.bytes().len()..).unwrap_or_default();
+        shard.bytes_mut().iter_mut().zip(held).for_each(|(byte, held)| *byte = *held);
+        shard
+    }
+
+    pub(crate) fn set_shard(&mut self, rank: usize, shard: &Self) {
+        let held = self.bytes_mut().get_mut(rank * shard.bytes().len()..).unwrap_or_default();
+        held.iter_mut().zip(shard.bytes()).for_each(|(held, byte)| *held = *byte);
+    }
+
     fn assert_holds<T: Element>(&self) {
         let stored = if self.ty.dtype == DType::Bool { DType::U8 } else { self.ty.dtype };
         assert_eq!(T::DTYPE, stored, "the tensor is {}", self.ty);

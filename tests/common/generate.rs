@@ -1,9 +1,9 @@
 //! Random graphs and options. Every choice comes from a list of dice, which proptest shrinks.
 
-use tilewright::ir::{Hints, Placement, TensorId};
+use tilewright::ir::{Hints, Placement, TensorId, TensorLocation};
 use tilewright::ops::{Binary, Reduction, Slice, Unary};
-use tilewright::passes::LayoutMode;
-use tilewright::target::{Device, DeviceType, Target};
+use tilewright::passes::{LayoutMode, Residence};
+use tilewright::target::{CommGroup, CommGroupType, Device, DeviceType, Target, TileSet};
 use tilewright::tensor::{DType, Shape, Span, TensorType};
 use tilewright::{Builder, Graph, Options, Result};
 
@@ -20,6 +20,7 @@ pub fn generate(dice: &[u16]) -> (Graph, Options) {
         tensors: Vec::new(),
         weights: Vec::new(),
         names: 0,
+        replicas: 1,
     };
     let options = generator.options();
     generator.graph().unwrap();
@@ -32,6 +33,7 @@ struct Generator<'a> {
     tensors: Vec<TensorId>,
     weights: Vec<TensorId>,
     names: u64,
+    replicas: u32,
 }
 
 impl Generator<'_> {
@@ -50,13 +52,20 @@ impl Generator<'_> {
 
     fn options(&mut self) -> Options {
         let mut target = Target::IPU2;
-        target.tiles_per_ipu = self.pick(&[1, 2, 3, 7, 16, 40]);
+        target.tiles_per_ipu = self.pick(&[1, 2, 3, 7, 16, 40, 40]);
         target.reserved_bytes_per_tile = self.pick(&[0, 64]);
         target.bytes_per_tile = 200
             + self.pick(&[4_000_000, 4_000_000, 16_000, 6_000]) / u64::from(target.tiles_per_ipu);
         let device =
             Device::new(DeviceType::Sim2, Some(4), None).unwrap().with_target(target).unwrap();
-        let mut options = Options::new(device);
+        let io_tiles =
+            if device.target().tiles_per_ipu == 40 { self.pick(&[0, 32, 32]) } else { 0 };
+        let mut options = Options::new(device.with_io_tiles(io_tiles).unwrap());
+        options.batching.replicas = self.pick(&[0, 0, 1, 2, 4]).try_into().ok();
+        self.replicas = options.batching.replicas.map_or(1, |count| count.get());
+        options.activations = self
+            .pick(&[Residence::OnChip, Residence::OnChip, Residence::OnChip, Residence::OffChip])
+            .into();
         options.batching.micro_batches = self.pick(&[0, 0, 1, 2, 5]).try_into().ok();
         options.layout = self.pick(&[LayoutMode::Unwind, LayoutMode::Unwind, LayoutMode::Linear]);
         options.check = true;
@@ -68,7 +77,7 @@ impl Generator<'_> {
         let first = self.fresh(&shape, 0)?;
         self.tensors.push(first);
         let (style, mut stage) = (self.roll(4), Placement::ipu(0).with_stage(0));
-        while self.dice.len() > 40 {
+        while self.dice.len() > 60 {
             if self.roll(4) == 0 {
                 stage = Placement::ipu(self.roll(4) as u32)
                     .with_stage(stage.stage.unwrap() + 1 + self.roll(2) as u32);
@@ -91,6 +100,8 @@ impl Generator<'_> {
     }
 
     fn builder_scope(&mut self, placement: Placement) -> Result<()> {
+        let placement =
+            Placement { tile_set: TileSet::ALL.get(self.roll(8)).copied(), ..placement };
         let hints = Hints {
             schedule_priority: self.pick(&[0., 0., 0., 0., 0., 0., 0., 1.]),
             available_memory: self.pick(&[None, None, None, Some(0.01)]),
@@ -105,12 +116,36 @@ impl Generator<'_> {
             })
         })?;
         self.builder = builder;
+        self.locate(made, 12, false);
         if self.builder.type_of(made).elements() <= MOST_ELEMENTS
             && self.builder.type_of(made).rank() <= 5
         {
             self.tensors.push(made);
         }
         Ok(())
+    }
+
+    fn group(&mut self) -> CommGroup {
+        CommGroup { kind: self.pick(CommGroupType::ALL), size: self.replicas.min(2) }
+    }
+
+    /// Now and then, gives `tensor` any location that has a meaning for it.
+    fn locate(&mut self, tensor: TensorId, odds: usize, may_shard: bool) {
+        let (group, sharding) = (self.group(), self.roll(1 + usize::from(may_shard)));
+        let integers = [
+            self.roll(2),
+            self.roll(3),
+            self.roll(3),
+            sharding,
+            group.kind as usize,
+            group.size as usize,
+        ];
+        if self.roll(odds) == 1 {
+            self.builder.set_location(
+                tensor,
+                TensorLocation::from_integers(&integers.map(|value| value as i64)).unwrap(),
+            );
+        }
     }
 
     fn recent(&mut self) -> TensorId {
@@ -130,10 +165,10 @@ impl Generator<'_> {
             0 => self.builder.input(&name, ty),
             1 => self.builder.step_input(&name, ty),
             2 => self.builder.constant(&random(&ty, self.names)),
-            _ => self
-                .builder
-                .weight(&name, &random(&ty, self.names))
-                .inspect(|&weight| self.weights.push(weight)),
+            _ => self.builder.weight(&name, &random(&ty, self.names)).inspect(|&weight| {
+                self.locate(weight, 3, true);
+                self.weights.push(weight);
+            }),
         }
     }
 
@@ -211,6 +246,10 @@ impl Generator<'_> {
                 0 => self.builder.softmax(x, axis),
                 _ => self.builder.reduce(Reduction::Sum, x, &[axis], true),
             },
+            11 if self.roll(2) == 0 => {
+                let group = self.group();
+                self.builder.all_reduce(x, group)
+            }
             11 => {
                 let narrow = self.builder.cast(x, DType::F16)?;
                 self.builder.cast(narrow, DType::F32)
@@ -235,6 +274,7 @@ impl Generator<'_> {
             let total = self.builder.reduce(Reduction::Sum, source, &axes, false)?;
             let gradient = self.builder.mul(weight, total)?;
             let sum = self.builder.accumulate(gradient)?;
+            let sum = self.builder.all_reduce(sum, CommGroup::default())?;
             let kind = self.pick(&[1, 2]);
             let rate = self.fresh(&[], kind)?;
             let change = self.builder.mul(sum, rate)?;

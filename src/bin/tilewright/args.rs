@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tilewright::formats::read_target;
 use tilewright::ir::Batching;
-use tilewright::passes::{LayoutMode, NamePattern, Pass};
+use tilewright::passes::{LayoutMode, NamePattern, Pass, Residence};
 use tilewright::target::{Device, DeviceType};
 use tilewright::{Error, Options, Result};
 
@@ -92,6 +92,18 @@ pub struct ModelArgs {
     /// Pipeline M micro-batches; every array of `run` gains a leading axis of M
     #[arg(long, value_name = "M")]
     micro_batches: Option<NonZeroU32>,
+    /// Run R data-parallel replicas; every array gains an axis of R, after M's
+    #[arg(long, value_name = "R")]
+    replicas: Option<NonZeroU32>,
+    /// Set N tiles of each IPU aside for host and remote traffic
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    io_tiles: u32,
+    /// Where weights are kept: on-chip, off-chip, or sharded over the replicas
+    #[arg(long, value_name = "WHERE", default_value = "on-chip")]
+    weights: Residence,
+    /// Where activations wait for a later reader: on-chip or off-chip
+    #[arg(long, value_name = "WHERE", default_value = "on-chip")]
+    activations: Residence,
     /// Pin the ops whose names match a regular expression to an IPU; repeatable
     #[arg(long = "pin", value_name = "PATTERN=IPU", value_parser = binding::<u32>)]
     pins: Vec<(String, u32)>,
@@ -124,7 +136,7 @@ fn binding<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
 
 impl ModelArgs {
     pub fn batching(&self) -> Batching {
-        Batching { micro_batches: self.micro_batches }
+        Batching { micro_batches: self.micro_batches, replicas: self.replicas }
     }
 
     pub fn options(&self) -> Result<Options> {
@@ -139,7 +151,9 @@ impl ModelArgs {
             }
             device = device.with_target(target)?;
         }
-        let mut options = Options::new(device);
+        let mut options = Options::new(device.with_io_tiles(self.io_tiles)?);
+        (options.weights, options.optimizer_state) = (self.weights.into(), self.weights.into());
+        options.activations = self.activations.into();
         options.batching = self.batching();
         options.pins = self
             .pins

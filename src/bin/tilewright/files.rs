@@ -29,7 +29,7 @@ pub fn read_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<(Graph, O
         }
     }
     if let Some(inputs) = inputs {
-        model.bind_dims(inputs, args.batching().leading_axes(false).count(), &mut dims)?;
+        model.bind_dims(inputs, args.batching().leading_axes().count(), &mut dims)?;
     }
     Ok((model.import(&dims)?, Some(model)))
 }

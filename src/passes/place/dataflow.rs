@@ -40,6 +40,8 @@ impl Dataflow {
             flow: Self::default(),
             roots: SecondaryMap::with_capacity(graph.tensors.len()),
             value_bytes: Vec::new(),
+            fetches: Vec::new(),
+            remote_share: remote_share(graph, options),
             reads: Vec::new(),
             weight_reads: Vec::new(),
         };
@@ -64,12 +66,57 @@ impl Dataflow {
     }
 }
 
+/// A weight's resident bytes, and the bytes and cycles that each reader spends on fetching it.
+fn weight_cost(
+    graph: &Graph,
+    options: &Options,
+    weight: TensorId,
+    remote_share: f64,
+) -> (u64, u64, u64) {
+    let (bytes, target, replicas) =
+        (graph.type_of(weight).bytes(), options.device.target(), options.batching.replica_count());
+    let shards = graph
+        .sharding_of(weight, replicas)
+        .and_then(|group| group.members(replicas).ok())
+        .unwrap_or(1);
+    let kept = bytes.div_ceil(shards.into());
+    let gathering = target.cycles(Work::Link(bytes - kept), 1);
+    match graph.is_on_tiles(weight) {
+        true => (kept, if shards > 1 { bytes } else { 0 }, gathering),
+        false => (
+            (kept as f64 * remote_share) as u64,
+            bytes,
+            gathering + target.cycles(Work::Host(kept), 1),
+        ),
+    }
+}
+
+/// What an off-chip byte counts for on chip. The solver knows one kind of memory, so if the weights
+/// overfill one IPU's remote memory, each takes the same share of the tiles as of that.
+fn remote_share(graph: &Graph, options: &Options) -> f64 {
+    let off_chip = graph.tensors.iter().filter(|&(id, tensor)| {
+        tensor.location.is_some() && graph.weight_of(id).is_some() && !graph.is_on_tiles(id)
+    });
+    let (needed, room) = (
+        off_chip.map(|(id, _)| graph.type_of(id).bytes()).sum::<u64>(),
+        options.device.target().remote_bytes_per_ipu,
+    );
+    if needed <= room || room == 0 {
+        0.0
+    } else {
+        options.device.capacity(TileSet::Compute) as f64 / room as f64
+    }
+}
+
 struct DataflowBuilder<'a> {
     graph: &'a Graph,
     options: &'a Options,
     flow: Dataflow,
     roots: SecondaryMap<TensorId, SmallVec<[Root; 2]>>,
     value_bytes: Vec<u64>,
+    /// For each weight: the bytes and cycles that fetching it costs a reader.
+    fetches: Vec<(u64, u64)>,
+    remote_share: f64,
     /// What the newest node reads so far.
     reads: Vec<u32>,
     weight_reads: Vec<u32>,
@@ -101,6 +148,7 @@ impl DataflowBuilder<'_> {
             // A sum is resident, like a weight.
             self.weight_reads.push(self.flow.workload.weights.len() as u32);
             self.flow.workload.weights.push(graph.type_of(op.outputs[0]).bytes());
+            self.fetches.push((0, 0));
         }
         let signature = graph.signature(id);
         let device = &self.options.device;
@@ -118,7 +166,11 @@ impl DataflowBuilder<'_> {
         let overwrites = matches!(op.access, Access::Elementwise | Access::View);
         for root in roots {
             match root {
-                Root::Weight(weight) => self.weight_reads.push(weight),
+                Root::Weight(weight) => {
+                    self.weight_reads.push(weight);
+                    let (transient, fetching) = self.fetches[weight as usize];
+                    (scratch, loading) = (scratch + transient, loading + fetching);
+                }
                 Root::Input(input) => {
                     scratch += graph.type_of(input).bytes();
                     loading += self.host_cycles(input);
@@ -162,7 +214,10 @@ impl DataflowBuilder<'_> {
             Source::Input => self.roots[tensor].push(Root::Input(tensor)),
             Source::Weight(_) => {
                 self.roots[tensor].push(Root::Weight(weights.len() as u32));
-                weights.push(self.graph.type_of(tensor).bytes());
+                let (resident, transient, cycles) =
+                    weight_cost(self.graph, self.options, tensor, self.remote_share);
+                weights.push(resident);
+                self.fetches.push((transient, cycles));
             }
             Source::Op(_) => {}
         }

@@ -7,6 +7,7 @@ mod choose;
 mod complete;
 mod dataflow;
 mod groups;
+mod locations;
 mod oversized;
 mod patterns;
 mod stages;
@@ -21,9 +22,9 @@ pub use self::patterns::NamePattern;
 use self::stages::Staging;
 use super::Options;
 use crate::error::report_all;
-use crate::ir::{Graph, OpId, Placement, Source, TensorId};
+use crate::ir::{Graph, Op, OpId, Placement, Source, TensorId};
 use crate::layout::Planner;
-use crate::ops::{Access, IpuCopy};
+use crate::ops::{Access, HostLoad, IoTileCopy, IpuCopy};
 use crate::solve::Stop;
 use crate::solve::partition::Goal;
 use crate::target::{MAX_IPUS, TileSet};
@@ -61,21 +62,19 @@ pub(super) fn run(
     let (device, is_pipelined) = (&options.device, options.batching.micro_batches.is_some());
     let stated =
         device.ipus().or((placed.pinned_ipus > 0).then_some(placed.pinned_ipus.min(MAX_IPUS)));
-    let capacity = device
-        .target()
-        .usable_bytes_per_tile()
-        .saturating_mul(device.tiles(TileSet::Compute).count.into());
+    let capacity = device.capacity(TileSet::Compute);
     patterns::apply_pins(graph, &options.pins)?;
     check_pins(graph, stated.unwrap_or(MAX_IPUS))?;
     graph.check_phases(options.batching)?;
-    if graph
-        .order()
-        .iter()
-        .any(|&op| graph[op].placed.stage.is_some() != is_pipelined && graph[op].is_bridge())
-    {
+    let is_stale = |op: &Op| {
+        op.placed.stage.is_some() != is_pipelined
+            || (op.moves_as::<IoTileCopy>() && device.io_tiles() == 0)
+    };
+    if graph.order().iter().any(|&op| graph[op].is_bridge() && is_stale(&graph[op])) {
         remove_bridges(graph);
     }
     training::separate_phases(graph)?;
+    locations::resolve(graph, options)?;
     oversized::split_weights(graph, capacity)?;
     placed.too_large = oversized::too_large(graph, capacity).map(|(op, bytes)| {
         let op = graph.describe(op);
@@ -119,8 +118,11 @@ pub(super) fn run(
             )));
         }
     }
-    let is_done =
-        |placed: Placement| placed.ipu.is_some() && placed.stage.is_some() == is_pipelined;
+    let is_done = |placed: Placement| {
+        placed.ipu.is_some()
+            && placed.stage.is_some() == is_pipelined
+            && (device.io_tiles() > 0 || !placed.is_on_io_tiles())
+    };
     let is_op_done = |&op: &OpId| {
         is_done(graph[op].placed)
             && graph[op].inputs.iter().all(|&input| is_done(graph.placement_of(input)))
@@ -131,15 +133,17 @@ pub(super) fn run(
         return Ok(());
     }
     for &(op, node) in &flow.members {
-        graph.ops[op].placed = chosen[node as usize];
+        let op = &mut graph.ops[op];
+        let is_io = op.placed.or(op.pinned).is_on_io_tiles() || op.moves_as::<HostLoad>();
+        op.placed = chosen[node as usize].on_io_tiles(is_io && device.io_tiles() > 0);
     }
     let nowhere = Placement { stage: is_pipelined.then_some(0), ..Placement::ipu(0) };
     place_views_and_sources(graph, chosen.first().copied().unwrap_or(nowhere));
     Ok(())
 }
 
-/// Undoes the copies and stashes of a graph that was lowered with pipelining and now is not, or
-/// the other way round.
+/// Undoes the copies and stashes of a graph that was lowered with other choices of pipelining or IO
+/// tiles.
 fn remove_bridges(graph: &mut Graph) {
     let mut sources: SecondaryMap<TensorId, Option<TensorId>> = SecondaryMap::new();
     graph.order.retain(|&op| {

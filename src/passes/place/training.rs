@@ -7,15 +7,13 @@ use crate::Result;
 use crate::ir::{Cause, Graph, Placement, Source, TensorId};
 use crate::ops::{Access, Unary, Update};
 use crate::passes::locate::load_inputs;
+use crate::target::Device;
 
 pub(super) fn separate_phases(graph: &mut Graph) -> Result<()> {
     if !graph.is_training() {
         return Ok(());
     }
-    let mut order = Vec::new();
-    load_inputs(graph, |port| port.is_per_step, &mut order)?;
-    order.append(&mut graph.order);
-    graph.order = order;
+    load_inputs(graph, &Device::default(), |port| port.is_per_step)?;
 
     let phases = graph.phases();
     let mut twins: SecondaryMap<TensorId, Option<TensorId>> = SecondaryMap::new();

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use super::{Unwinder, Wish, is_elementwise};
 use crate::ir::{OpId, TensorId};
-use crate::layout::{Form, MAX_PIECES, RegionMap};
-use crate::ops::{Access, Accumulate, IpuCopy, Stash};
+use crate::layout::{Form, MAX_PIECES, RegionMap, Site};
+use crate::ops::{Access, Accumulate, IoTileCopy, IpuCopy, Stash};
 use crate::program::LayoutReason;
 
 impl Unwinder<'_> {
@@ -39,6 +39,22 @@ impl Unwinder<'_> {
                     .iter()
                     .zip(&op.outputs)
                     .for_each(|(&input, &output)| self.pass_unchanged(input, output));
+            }
+            // Several compute tiles' blocks fold onto each IO tile, unless they would pile on few.
+            Access::Transfer if op.operator.is::<IoTileCopy>() && !op.placed.is_on_io_tiles() => {
+                let tiles = self.tiles(self.virtual_graph_of(op.inputs[0]));
+                for mut wish in self.contenders(op.outputs[0]) {
+                    let folded = self.out.layouts[wish.form.site.mapping].folded(tiles as usize);
+                    if 2 * folded.tiles() < tiles
+                        && self.out.layouts.tiles(wish.form.site.mapping) * 2
+                            > self.tiles(self.virtual_graph_of(op.outputs[0]))
+                    {
+                        continue;
+                    }
+                    wish.form.site =
+                        Site { mapping: self.out.layouts.mapping(folded), first_tile: 0 };
+                    self.add_wish(op.inputs[0], wish);
+                }
             }
             _ => {}
         }

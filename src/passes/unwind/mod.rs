@@ -16,7 +16,7 @@ use self::cursors::Cursors;
 use super::{LayoutMode, Options};
 use crate::ir::{Graph, Op, OpId, TensorId};
 use crate::layout::{CopyPair, Form, Layouts, PlanId, Planner, RegionMap, VariableId, View};
-use crate::ops::{Access, Accumulate, HostLoad, Restore, Stash};
+use crate::ops::{Access, Accumulate, Restore, Stash, Update};
 use crate::program::{Compute, LayoutReason};
 use crate::target::{Device, VirtualGraph};
 use crate::{Error, Result};
@@ -107,7 +107,8 @@ impl Unwinder<'_> {
         for &id in graph.order() {
             let op = &graph[id];
             if op.inputs.iter().any(|&input| !graph.is_on_tiles(input))
-                && !op.operator.is::<HostLoad>()
+                && !op.reads_off_tiles()
+                && !op.moves_as::<Update>()
             {
                 return Err(Error::Placement(format!(
                     "{} reads a tensor that is not on the tiles; run `locate` first",

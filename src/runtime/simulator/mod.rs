@@ -6,6 +6,7 @@ mod machine;
 mod tests;
 mod tiles;
 mod wanted;
+mod weights;
 
 use std::sync::Arc;
 
