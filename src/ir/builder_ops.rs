@@ -180,11 +180,19 @@ impl Builder {
 
     /// `x` surrounded by `value`. `pads` says how much goes before and after each axis.
     #[track_caller]
-    pub fn pad(
+    pub fn pad(&mut self, x: TensorId, pads: &[(usize, usize)], value: f64) -> Result<TensorId> {
+        self.shape_of(x)?;
+        let filler = self.scalar(value, self.type_of(x).dtype)?;
+        self.pad_with(x, pads, filler)
+    }
+
+    /// `x` surrounded by the scalar `filler`.
+    #[track_caller]
+    pub fn pad_with(
         &mut self,
         mut x: TensorId,
         pads: &[(usize, usize)],
-        value: f64,
+        filler: TensorId,
     ) -> Result<TensorId> {
         if pads.len() != self.shape_of(x)?.len() {
             return Err(Error::Model(format!(
@@ -193,7 +201,6 @@ impl Builder {
                 self.type_of(x)
             )));
         }
-        let filler = self.scalar(value, self.type_of(x).dtype)?;
         for (axis, &(before, after)) in pads.iter().enumerate().filter(|(_, pads)| **pads != (0, 0))
         {
             let (mut shape, mut parts) = (self.shape_of(x)?, vec![x]);

@@ -43,12 +43,28 @@ fn operands<'a>(inputs: &[&'a TensorType]) -> OpResult<[&'a TensorType; 2]> {
     Ok([table, indices])
 }
 
-fn resolve(index: i64, extent: usize) -> OpResult<usize> {
+pub(super) fn resolve(index: i64, extent: usize) -> OpResult<usize> {
     let resolved = usize::try_from(if index < 0 { index + extent as i64 } else { index });
     resolved
         .ok()
         .filter(|&at| at < extent)
         .ok_or_else(|| format!("index {index} is out of range for an axis of {extent}"))
+}
+
+/// Maps the positions of widened `indices`, taken in order, to positions in a table of `shape`.
+pub(super) fn element_positions(
+    shape: &[usize],
+    indices: &HostTensor,
+    indexed: usize,
+) -> impl FnMut(usize) -> OpResult<usize> {
+    let (values, mut at) = (indices.values::<i64>(), Shape::from_elem(0, shape.len()));
+    move |position| {
+        let index = resolve(values[position], shape[indexed])?;
+        let along = |axis: usize| if axis == indexed { index } else { at[axis] };
+        let source = (0..shape.len()).fold(0, |flat, axis| flat * shape[axis] + along(axis));
+        advance(&mut at, &indices.ty().shape);
+        Ok(source)
+    }
 }
 
 /// Fills a tensor with slices of `length` elements. `source` says which of the table's each is.
@@ -122,15 +138,7 @@ impl Operator for GatherElements {
 
     fn run(&self, inputs: &[HostTensor], outputs: &[&TensorType]) -> OpResult<Vec<HostTensor>> {
         let (shape, indices) = (&inputs[0].ty().shape, widen(&inputs[1]));
-        let indices = indices.values::<i64>();
-        let mut at: Shape = smallvec![0; shape.len()];
-        take(&inputs[0], outputs[0], 1, |position| {
-            let index = resolve(indices[position], shape[self.axis])?;
-            let along = |axis: usize| if axis == self.axis { index } else { at[axis] };
-            let source = (0..shape.len()).fold(0, |flat, axis| flat * shape[axis] + along(axis));
-            advance(&mut at, &outputs[0].shape);
-            Ok(source)
-        })
+        take(&inputs[0], outputs[0], 1, element_positions(shape, &indices, self.axis))
     }
 }
 

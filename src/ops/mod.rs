@@ -14,6 +14,8 @@ mod pieces;
 mod pool;
 mod reduce;
 mod registry;
+mod scan;
+mod scatter;
 mod training;
 mod transfer;
 mod unary;
@@ -34,6 +36,8 @@ pub use pieces::{Join, Piece};
 pub use pool::{Pool, Pooling};
 pub use reduce::{ArgReduce, Reduce, Reduction};
 pub use registry::Registry;
+pub use scan::CumSum;
+pub use scatter::{Combine, ScatterElements, ScatterNd};
 pub use training::{Accumulate, Update};
 pub use transfer::{
     HostLoad, HostStore, IoTileCopy, IpuCopy, RemoteLoad, RemoteStore, Restore, Stash,

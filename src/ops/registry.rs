@@ -33,6 +33,9 @@ impl Default for Registry {
         registry.add::<super::Gather>("Gather");
         registry.add::<super::GatherElements>("GatherElements");
         registry.add::<super::GatherNd>("GatherNd");
+        registry.add::<super::ScatterElements>("ScatterElements");
+        registry.add::<super::ScatterNd>("ScatterNd");
+        registry.add::<super::CumSum>("CumSum");
         registry.add::<super::Reduce>("Reduce");
         registry.add::<super::ArgReduce>("ArgReduce");
         registry.add::<super::Softmax>("Softmax");

@@ -11,8 +11,8 @@ use super::types::Declared;
 use super::{Dims, Model, bail};
 use crate::Result;
 use crate::ir::{Builder, Evaluator, TensorId};
-use crate::ops::cast;
-use crate::tensor::{DType, HostTensor, Shape, TensorType};
+use crate::ops::{Binary, cast};
+use crate::tensor::{DType, Element, HostTensor, Shape, TensorType};
 
 pub(super) type Ints = SmallVec<[i64; 6]>;
 
@@ -128,6 +128,15 @@ impl Node<'_, '_> {
         }
     }
 
+    /// The value of an optional input that is one number.
+    pub(super) fn scalar(&mut self, index: usize) -> Result<Option<f32>> {
+        let Some(tensor) = self.optional(index) else { return Ok(None) };
+        if self.builder.type_of(tensor).elements() != 1 {
+            bail!("its input {index} must be a scalar, not {}", self.builder.type_of(tensor));
+        }
+        Ok(Some(cast(&self.value(index)?, DType::F32).values()[0]))
+    }
+
     /// Integers that older opsets give as the attribute `name`, and newer ones as input `index`.
     pub(super) fn ints(&mut self, name: &str, index: usize) -> Result<Option<Ints>> {
         if self.optional(index).is_none() {
@@ -148,6 +157,17 @@ impl Node<'_, '_> {
     /// A constant of rank 0 with the element type of `like`.
     pub(super) fn scalar_like(&mut self, value: f32, like: TensorId) -> Result<TensorId> {
         self.builder.scalar(value.into(), self.dtype(like))
+    }
+
+    /// `function(x, value)`.
+    pub(super) fn with_scalar(
+        &mut self,
+        function: Binary,
+        x: TensorId,
+        value: f32,
+    ) -> Result<TensorId> {
+        let value = self.scalar_like(value, x)?;
+        self.builder.binary(function, x, value)
     }
 
     /// `x * factor`. Integers are scaled as floats.
@@ -174,9 +194,19 @@ impl Node<'_, '_> {
 
     /// The constant `0, 1, ..` of the given shape.
     pub(super) fn iota(&mut self, shape: &[usize]) -> Result<TensorId> {
-        let ty = TensorType::new(DType::I64, shape);
+        self.table(shape, |at| at as i64)
+    }
+
+    /// The constant whose elements are a function of their row-major position.
+    pub(super) fn table<T: Element>(
+        &mut self,
+        shape: &[usize],
+        element: impl Fn(usize) -> T,
+    ) -> Result<TensorId> {
+        let ty = TensorType::new(T::DTYPE, shape);
+        ty.check_limits().map_err(crate::Error::Limit)?;
         require_small(&ty)?;
-        let values: Vec<i64> = (0..ty.elements() as i64).collect();
+        let values: Vec<T> = (0..ty.elements()).map(element).collect();
         self.builder.constant(&HostTensor::new(shape, &values)?)
     }
 }

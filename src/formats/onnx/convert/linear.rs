@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Rules;
+use super::{Rules, einsum};
 use crate::Result;
 use crate::formats::onnx::bail;
 use crate::formats::onnx::node::Node;
@@ -16,6 +16,7 @@ pub(super) fn register(rules: &mut Rules) {
         (a, b) if node.rank(a) == 1 || node.rank(b) == 1 => node.builder.matmul(a, b),
         (a, b) => Ok(node.builder.multi_op(matmul.clone(), &[a, b])?[0]),
     });
+    rules.one("Einsum", einsum::MOST_OPERANDS, einsum::convert);
     rules.one("Gemm", 3, gemm);
     rules.one("Gather", 2, |node| {
         node.builder.op(Gather { axis: node.axis(node.input(0)?, 0)? }, &node.inputs()?)

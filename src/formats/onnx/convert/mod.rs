@@ -1,9 +1,17 @@
 //! The rules that map ONNX's ops, in each opset's form, onto the core ops.
 
+mod activations;
 mod attention;
 mod constants;
+mod einsum;
 mod elementwise;
+mod graphcore;
+mod indexing;
 mod linear;
+mod norms;
+mod pad;
+mod resize;
+mod rotary;
 mod statistics;
 mod views;
 mod windows;
@@ -32,22 +40,33 @@ pub(super) struct Rule {
     pub convert: Box<Convert>,
 }
 
+type Table = HashMap<&'static [u8], Rule, RandomState>;
+
 /// The rule for each supported type of node.
 pub(super) struct Rules {
-    standard: HashMap<&'static [u8], Rule, RandomState>,
+    standard: Table,
+    graphcore: Table,
     opaque: Rule,
 }
 
 impl Rules {
-    /// A model that imports no standard opset may hold only `Opaque` nodes.
+    /// A model that imports no standard opset may hold only the nodes of other domains.
     pub(super) fn new(has_standard_opset: bool) -> Self {
         let opaque = Rule { most_inputs: ANY, convert: Box::new(opaque) };
-        let mut rules = Self { standard: HashMap::default(), opaque };
+        let mut rules = Self { standard: Table::default(), graphcore: Table::default(), opaque };
+        // Rules are always added to the standard table, so another domain's are moved out of it.
+        graphcore::register(&mut rules);
+        rules.graphcore = std::mem::take(&mut rules.standard);
         if has_standard_opset {
             rules.many("Attention", 7, attention::convert);
+            rules.one("RotaryEmbedding", 4, rotary::convert);
+            activations::register(&mut rules);
             constants::register(&mut rules);
             elementwise::register(&mut rules);
+            indexing::register(&mut rules);
             linear::register(&mut rules);
+            norms::register(&mut rules);
+            resize::register(&mut rules);
             statistics::register(&mut rules);
             views::register(&mut rules);
             windows::register(&mut rules);
@@ -58,6 +77,9 @@ impl Rules {
     pub(super) fn find(&self, node: &NodeProto) -> Option<&Rule> {
         if is_standard(&node.domain) {
             return self.standard.get(&node.op_type[..]);
+        }
+        if node.domain == "ai.graphcore" {
+            return self.graphcore.get(&node.op_type[..]);
         }
         (node.domain == "tilewright" && node.op_type == "Opaque").then_some(&self.opaque)
     }

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::formats::onnx::node::{Node, resolve_axes};
 use crate::formats::onnx::types;
 use crate::ir::TensorId;
-use crate::ops::{ArgReduce, Norm, Reduction, Softmax, Unary};
+use crate::ops::{ArgReduce, Binary, Norm, Reduction, Softmax, Unary};
 use crate::tensor::{DType, Shape};
 
 pub(super) fn register(rules: &mut Rules) {
@@ -16,6 +16,7 @@ pub(super) fn register(rules: &mut Rules) {
     rules.one("ReduceProd", 2, |node| reduce(node, Reduction::Product));
     rules.one("ReduceMin", 2, |node| reduce(node, Reduction::Min));
     rules.one("ReduceMax", 2, |node| reduce(node, Reduction::Max));
+    rules.one("ReduceL2", 2, euclidean_norm);
     rules.one("GlobalAveragePool", 1, |node| global_pool(node, Reduction::Mean));
     rules.one("GlobalMaxPool", 1, |node| global_pool(node, Reduction::Max));
     rules.one("ArgMin", 1, |node| arg_reduce(node, false));
@@ -27,7 +28,19 @@ pub(super) fn register(rules: &mut Rules) {
 }
 
 fn reduce(node: &mut Node, reduction: Reduction) -> Result<TensorId> {
+    reduce_axes(node, reduction, node.input(0)?)
+}
+
+fn euclidean_norm(node: &mut Node) -> Result<TensorId> {
     let x = node.input(0)?;
+    let wide = node.builder.cast(x, DType::F32)?;
+    let squares = node.builder.mul(wide, wide)?;
+    let total = reduce_axes(node, Reduction::Sum, squares)?;
+    let root = node.builder.unary(Unary::Sqrt, total)?;
+    node.builder.cast(root, node.dtype(x))
+}
+
+fn reduce_axes(node: &mut Node, reduction: Reduction, x: TensorId) -> Result<TensorId> {
     let axes = match node.ints("axes", 1)?.filter(|axes| !axes.is_empty()) {
         Some(axes) => resolve_axes(&axes, node.rank(x))?,
         None if node.proto.flag("noop_with_empty_axes", false)? => return Ok(x),
@@ -78,17 +91,29 @@ fn layer_norm(node: &mut Node) -> Result<Outputs> {
         return Ok(smallvec![y]);
     }
     let stash = types::dtype(node.proto.int("stash_type")?.unwrap_or(1))?;
-    let (axes, builder) = (Shape::from_iter(axis..node.rank(x)), &mut *node.builder);
+    let [mean, variance] = moments(node, x, &Shape::from_iter(axis..node.rank(x)))?;
+    let inverse = inverse_deviation(node, variance, epsilon)?;
+    Ok(smallvec![y, node.builder.cast(mean, stash)?, node.builder.cast(inverse, stash)?])
+}
+
+/// The mean and the variance in `f32`, with `axes` kept.
+pub(super) fn moments(node: &mut Node, x: TensorId, axes: &[usize]) -> Result<[TensorId; 2]> {
+    let builder = &mut *node.builder;
     let x = builder.cast(x, DType::F32)?;
-    let mean = builder.reduce(Reduction::Mean, x, &axes, true)?;
+    let mean = builder.reduce(Reduction::Mean, x, axes, true)?;
     let centered = builder.sub(x, mean)?;
     let squares = builder.mul(centered, centered)?;
-    let variance = builder.reduce(Reduction::Mean, squares, &axes, true)?;
-    let epsilon = builder.scalar(epsilon.into(), DType::F32)?;
-    let variance = builder.add(variance, epsilon)?;
-    let deviation = builder.unary(Unary::Sqrt, variance)?;
-    let inverse = builder.unary(Unary::Reciprocal, deviation)?;
-    Ok(smallvec![y, builder.cast(mean, stash)?, builder.cast(inverse, stash)?])
+    Ok([mean, builder.reduce(Reduction::Mean, squares, axes, true)?])
+}
+
+pub(super) fn inverse_deviation(
+    node: &mut Node,
+    variance: TensorId,
+    epsilon: f32,
+) -> Result<TensorId> {
+    let variance = node.with_scalar(Binary::Add, variance, epsilon)?;
+    let deviation = node.builder.unary(Unary::Sqrt, variance)?;
+    node.builder.unary(Unary::Reciprocal, deviation)
 }
 
 fn rms_norm(node: &mut Node) -> Result<TensorId> {

@@ -26,7 +26,7 @@ pub(super) fn register(rules: &mut Rules) {
     });
 }
 
-fn reshape(node: &mut Node) -> Result<TensorId> {
+pub(super) fn reshape(node: &mut Node) -> Result<TensorId> {
     let (x, wanted) = (node.input(0)?, node.required_ints("shape", 1)?);
     let (ty, zero_copies) = (node.builder.type_of(x), !node.proto.flag("allowzero", false)?);
     let free = wanted.iter().position(|&extent| extent == -1);
