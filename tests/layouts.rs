@@ -199,3 +199,14 @@ fn a_shortfall_names_the_tile_the_op_the_tensors_and_a_remedy() {
         |bytes| Shortfall(&lower(graph(source), &small_tiles(Some(1), bytes)).unwrap()).to_string();
     snapshot!([3000, 200].map(shortfall).join("\n"));
 }
+
+#[test]
+fn the_readers_of_one_small_tensor_do_not_pile_on_its_tiles() {
+    let readers: String = (0..6000).map(|at| format!("%r{at} = Cos(%x)\n")).collect();
+    let operands: Vec<String> = (0..6000).map(|at| format!("%r{at}")).collect();
+    let source = format!(
+        "input %x: f32[64]\n{readers}%out = Opaque({}) {{outputs=[], cycles=1}}",
+        operands.join(", ")
+    );
+    assert!(lower(graph(&source), &Options::default()).unwrap().peak_tile_bytes()[0] < 80_000);
+}

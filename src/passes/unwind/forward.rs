@@ -12,6 +12,9 @@ use crate::ops::{Access, IpuCopy, Stash};
 use crate::passes::LayoutMode;
 use crate::program::{Compute, LayoutReason};
 
+/// More outputs than this would pile up on the few tiles of a small operand that they all read.
+const MOST_HEIRS: u32 = 64;
+
 impl Unwinder<'_> {
     pub(super) fn lay_out(&mut self, id: OpId) {
         let op = &self.graph[id];
@@ -96,6 +99,8 @@ impl Unwinder<'_> {
                 self.virtual_graph_of(output),
             );
             self.set_view(output, view, LayoutReason::Like(leader));
+            let key = self.key(leader);
+            self.heirs[key] += 1;
         }
         self.decide(output);
         for &input in &op.inputs {
@@ -127,6 +132,7 @@ impl Unwinder<'_> {
         );
         let layouts = &self.out.layouts;
         let even = layouts.block_bytes(linear, ty.dtype);
+        let is_wide = 2 * layouts.tiles(linear) > self.tiles(self.virtual_graph_of(output));
         let can_lead = |&input: &TensorId| {
             let view = self.view(input);
             let height: u64 = view
@@ -137,6 +143,7 @@ impl Unwinder<'_> {
                 && self.graph.type_of(input).elements() == ty.elements()
                 && layouts.is_whole(view)
                 && height <= even + even / 4 + 256
+                && (is_wide || self.heirs[self.key(input)] < MOST_HEIRS)
         };
         let is_wanted = |input: TensorId| {
             self.wishes[output]

@@ -49,6 +49,7 @@ pub(super) fn run(graph: &Graph, options: &Options, planner: &mut Planner) -> Re
         wishes: SecondaryMap::new(),
         forms: SecondaryMap::new(),
         cursors: Cursors::default(),
+        heirs: SecondaryMap::new(),
         out: Unwound {
             layouts: Layouts::default(),
             views: SecondaryMap::with_capacity(graph.tensors.len()),
@@ -96,6 +97,8 @@ struct Unwinder<'a> {
     wishes: SecondaryMap<TensorId, Vec<Wish>>,
     forms: SecondaryMap<PlanId, PlanForms>,
     cursors: Cursors,
+    /// How many elementwise outputs have taken each tensor's layout.
+    heirs: SecondaryMap<TensorId, u32>,
     out: Unwound,
 }
 
