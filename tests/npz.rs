@@ -3,6 +3,7 @@
 
 use tilewright::Result;
 use tilewright::formats::{read_npz, write_npz};
+use tilewright::runtime::convert_arrays;
 use tilewright::tensor::{Arrays, DType, HostTensor, TensorType};
 
 #[test]
@@ -17,8 +18,32 @@ fn reads_what_numpy_writes() -> Result<()> {
     ]);
     assert_eq!(read_npz("tests/data/npz/plain.npz")?, expected);
     assert_eq!(read_npz("tests/data/npz/compressed.npz")?, expected);
-    let message = read_npz("tests/data/npz/double.npz").unwrap_err().to_string();
-    assert!(message.contains("array \"wide\": its dtype is float64"), "{message}");
+    let wide = read_npz("tests/data/npz/double.npz")?;
+    assert_eq!(wide["wide"], HostTensor::new([2, 2], &[0.1, 2.0, f32::INFINITY, 0.0])?);
+    assert_eq!(wide["unsigned"], HostTensor::scalar(i64::MAX));
+    let message = read_npz("tests/data/npz/huge.npz").unwrap_err().to_string();
+    assert!(message.contains("array \"wide\": 1e39 is out of range for f32"), "{message}");
+    Ok(())
+}
+
+#[test]
+fn neighbouring_types_convert_within_range() -> Result<()> {
+    let convert = |array: HostTensor, to| {
+        let mut arrays = Arrays::from([("ids".into(), array)]);
+        convert_arrays(&mut arrays, &[("ids", TensorType::new(to, []))].into())
+            .map(|()| arrays["ids"].clone())
+            .map_err(|error| error.to_string())
+    };
+    assert_eq!(convert(HostTensor::scalar(-3i32), DType::I64), Ok(HostTensor::scalar(-3i64)));
+    assert_eq!(convert(HostTensor::scalar(-3i64), DType::I32), Ok(HostTensor::scalar(-3i32)));
+    assert_eq!(convert(HostTensor::scalar(1.5f32), DType::I32), Ok(HostTensor::scalar(1.5f32)));
+    for (array, to) in [
+        (HostTensor::scalar(1i64 << 31), DType::I32),
+        (HostTensor::scalar(-1i32), DType::U32),
+        (HostTensor::scalar(1e5f32), DType::F16),
+    ] {
+        assert!(convert(array, to).unwrap_err().contains("array \"ids\""));
+    }
     Ok(())
 }
 

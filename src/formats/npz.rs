@@ -14,7 +14,8 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 /// A deflated archive can be a thousand times smaller than its contents.
 const MAX_ARCHIVE_BYTES: u64 = 16 << 30;
 
-/// Reads what `np.savez` or `np.savez_compressed` wrote. A two-byte void is read as `bf16`.
+/// Reads what `np.savez` or `np.savez_compressed` wrote. A two-byte void is read as `bf16`,
+/// float64 as `f32` and uint64 as `i64`, unless a value is out of range.
 pub fn read_npz(path: impl AsRef<Path>) -> Result<Arrays> {
     let path = path.as_ref();
     let fail = |cause: String| Error::Data(format!("{}: {cause}", path.display()));
@@ -85,21 +86,27 @@ fn npy_header(ty: &TensorType) -> Vec<u8> {
 /// How an `.npy` file stores its elements.
 struct Header {
     ty: TensorType,
+    /// Whether they are float64 or uint64, which `ty` has the nearest type to.
+    is_foreign: bool,
     big_endian: bool,
     fortran_order: bool,
 }
 
 fn read_npy(file: &mut impl Read, limit: u64) -> Result<HostTensor, String> {
-    let Header { mut ty, big_endian, fortran_order } = read_header(file)?;
+    let Header { mut ty, is_foreign, big_endian, fortran_order } = read_header(file)?;
     ty.check_limits()?;
     if ty.bytes() > limit {
         return Err(format!("the arrays take more than {} GiB", MAX_ARCHIVE_BYTES >> 30));
     }
     // Memory follows the bytes that are there, not the header's claim. Asking for one more byte
     // reaches the end of the entry, where its checksum is tested.
-    let mut bytes = read_up_to(file, ty.bytes() + 1)?;
+    let size = if is_foreign { 8 } else { ty.dtype.size() };
+    let mut bytes = read_up_to(file, (ty.elements() * size) as u64 + 1)?;
     if big_endian {
-        bytes.chunks_exact_mut(ty.dtype.size()).for_each(<[u8]>::reverse);
+        bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+    }
+    if is_foreign {
+        bytes = narrow(&bytes, ty.dtype)?;
     }
     let array = HostTensor::from_bytes(ty.clone(), &bytes).map_err(|error| error.to_string())?;
     if !fortran_order {
@@ -109,6 +116,24 @@ fn read_npy(file: &mut impl Read, limit: u64) -> Result<HostTensor, String> {
     let wanted = array.ty().clone();
     let reversal = Transpose { permutation: (0..ty.rank()).rev().collect() };
     Ok(reversal.run(&[array.reshaped(&ty.shape)], &[&wanted])?.remove(0))
+}
+
+/// Eight-byte elements as `F32`, if they are floats, or else as `I64`.
+fn narrow(bytes: &[u8], to: DType) -> Result<Vec<u8>, String> {
+    let (words, []) = bytes.as_chunks() else { return Err("its length is wrong".into()) };
+    let mut narrowed = Vec::with_capacity(words.len() * to.size());
+    for &word in words {
+        let (float, integer) = (f64::from_le_bytes(word), u64::from_le_bytes(word));
+        match to {
+            DType::F32 if float.is_finite() && (float as f32).is_infinite() => {
+                return Err(format!("{float:e} is out of range for {to}"));
+            }
+            DType::F32 => narrowed.extend((float as f32).to_le_bytes()),
+            _ if i64::try_from(integer).is_ok() => narrowed.extend(word),
+            _ => return Err(format!("{integer} is out of range for {to}")),
+        }
+    }
+    Ok(narrowed)
 }
 
 fn read_header(file: &mut impl Read) -> Result<Header, String> {
@@ -125,19 +150,22 @@ fn read_header(file: &mut impl Read) -> Result<Header, String> {
 
     let descr = between("'descr':'", '\'').unwrap_or("a structure");
     let found = DType::ALL.iter().find(|&&dtype| descr.get(1..) == Some(code(dtype)));
-    let &dtype = found.ok_or_else(|| {
-        let name = match descr.get(1..) {
-            Some("f8") => "float64",
-            Some("u8") => "uint64",
-            _ => descr,
-        };
-        format!("its dtype is {name}, which is not supported; convert it with astype")
-    })?;
+    let dtype = match (found, descr.get(1..)) {
+        (Some(&dtype), _) => dtype,
+        (_, Some("f8")) => DType::F32,
+        (_, Some("u8")) => DType::I64,
+        _ => {
+            return Err(format!(
+                "its dtype is {descr}, which is not supported; convert it with astype"
+            ));
+        }
+    };
     let shape = between("'shape':(", ')').and_then(|extents| {
         extents.split_terminator(',').map(|extent| extent.parse().ok()).collect::<Option<Shape>>()
     });
     Ok(Header {
         ty: TensorType { dtype, shape: shape.ok_or("its header has no valid shape")? },
+        is_foreign: found.is_none(),
         big_endian: descr.starts_with('>'),
         fortran_order: text.contains("'fortran_order':True"),
     })

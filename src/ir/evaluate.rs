@@ -66,7 +66,8 @@ impl Evaluator {
         Ok(self.known[&wanted].clone())
     }
 
-    fn spend(&mut self, bytes: u64) -> Result<()> {
+    /// Counts `bytes` against the budget.
+    pub(crate) fn spend(&mut self, bytes: u64) -> Result<()> {
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(|| {
             Error::Limit(format!("evaluating constants takes more than {} MiB", Self::BUDGET >> 20))
         })?;

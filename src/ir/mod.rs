@@ -13,6 +13,7 @@ mod placement;
 mod print;
 mod spelling;
 mod stages;
+mod transfers;
 mod verify;
 mod weight;
 

@@ -10,6 +10,8 @@
 //! 6. A schedule priority is finite, and a share of available memory is in (0, 1].
 //! 7. An `IpuCopy` has a virtual graph, and each of its sources has one on another IPU and in the
 //!    same tile set.
+//! 8. A `Restore` reads a `Stash` on its own tiles, and nothing else reads one. Loads and `Piece`
+//!    read what is off the tiles, a `Join` reads stores of one kind, and no op computes on a store.
 
 use std::collections::HashSet;
 
@@ -120,6 +122,8 @@ impl<'a> Verifier<'a> {
         for Port { name, tensor, .. } in &graph.outputs {
             if !self.is_available(*tensor) {
                 self.report(format!("nothing makes output {name:?}"));
+            } else if !graph.can_be_output(*tensor) {
+                self.report(format!("output {name:?} cannot be a ring or a piece"));
             }
         }
         self.check_distinct("inputs", graph.inputs.iter().map(|port| port.name.as_str()));
@@ -147,6 +151,8 @@ impl<'a> Verifier<'a> {
         for &tensor in &graph[op].inputs {
             if !self.is_available(tensor) {
                 self.report(format!("it reads {} before that is made", graph.mention(tensor)));
+            } else if let Some(cause) = graph.misread(op, tensor) {
+                self.report(format!("its operand {} {cause}", graph.mention(tensor)));
             }
         }
         for &tensor in &graph[op].outputs {

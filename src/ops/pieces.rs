@@ -70,6 +70,7 @@ impl Operator for Join {
             inputs.first().ok_or("it needs at least one operand")?.dtype,
             &self.shape,
         );
+        whole.check_limits()?;
         let elements: usize = inputs.iter().map(|piece| piece.elements()).sum();
         if elements != whole.elements() || inputs.iter().any(|piece| piece.dtype != whole.dtype) {
             return Err(format!("its operands do not make up {whole}"));

@@ -49,12 +49,24 @@ pub struct Stash {
     pub depth: u32,
 }
 
+impl Stash {
+    /// The most slots. A ring of the largest tensor then fits 64 bits.
+    pub const MAX_DEPTH: u32 = 1 << 16;
+
+    fn check(&self) -> OpResult<()> {
+        match self.depth {
+            1..=Self::MAX_DEPTH => Ok(()),
+            depth => Err(format!("its depth must be 1 to {}, not {depth}", Self::MAX_DEPTH)),
+        }
+    }
+}
+
 /// Reads this micro-batch's slot of a ring.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restore;
 
 macro_rules! transfer_operator {
-    ($name:ident, at most $most:expr, $work:expr) => {
+    ($name:ident, at most $most:expr, $work:expr $(, $check:path)?) => {
         impl Operator for $name {
             fn kind(&self) -> &str {
                 stringify!($name)
@@ -65,6 +77,7 @@ macro_rules! transfer_operator {
             }
 
             fn infer(&self, inputs: &[&TensorType]) -> OpResult<Types> {
+                $($check(self)?;)?
                 if !(1..=$most).contains(&inputs.len()) {
                     return Err(format!("it cannot take {} operands", inputs.len()));
                 }
@@ -89,7 +102,7 @@ macro_rules! transfer_operator {
 transfer_operator!(HostLoad, at most 1, Work::Host);
 transfer_operator!(HostStore, at most 1, Work::Host);
 transfer_operator!(IpuCopy, at most usize::MAX, Work::Link);
-transfer_operator!(Stash, at most 1, |bytes| Work::Vector { bytes, exchanged: 0 });
+transfer_operator!(Stash, at most 1, |bytes| Work::Vector { bytes, exchanged: 0 }, Stash::check);
 transfer_operator!(Restore, at most 1, |bytes| Work::Vector { bytes, exchanged: 0 });
 transfer_operator!(RemoteLoad, at most 1, Work::Host);
 transfer_operator!(RemoteStore, at most 1, Work::Host);

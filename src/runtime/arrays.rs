@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 
 use super::buffer::check_size;
 use crate::error::report_all;
-use crate::tensor::{Arrays, HostTensor, TensorType};
+use crate::ops::cast;
+use crate::tensor::{Arrays, DType, HostTensor, TensorType};
 use crate::{Error, Result};
 
 /// Checks that `given` has each of `ports`, with its type, and nothing else. `what` is "input" or
@@ -25,6 +26,38 @@ pub(super) fn check_ports(
     let unknown = given.keys().filter(|name| !ports.contains_key(name.as_str()));
     problems.extend(unknown.map(|name| format!("the model has no {what} {name:?}")));
     report_all(Error::Data, problems)
+}
+
+/// Gives each array the element type that `types` has for its name, if both are floats or both
+/// integers. Floats are rounded, and a value that is out of range is an error. Any other mismatch is
+/// left for the run to report.
+pub fn convert_arrays(arrays: &mut Arrays, types: &IndexMap<&str, TensorType>) -> Result<()> {
+    for (name, array) in arrays {
+        let Some(to) = types.get(name.as_str()).map(|ty| ty.dtype) else { continue };
+        let from = array.ty().dtype;
+        if from == to || (from.is_float(), from.is_integer()) != (to.is_float(), to.is_integer()) {
+            continue;
+        }
+        let converted = cast(array, to);
+        if let Some(value) = first_lost(array, &converted) {
+            return Err(Error::Data(format!("array {name:?}: {value} is out of range for {to}")));
+        }
+        *array = converted;
+    }
+    Ok(())
+}
+
+/// The first value that overflowed on its way from `before` to `after`.
+fn first_lost(before: &HostTensor, after: &HostTensor) -> Option<String> {
+    if before.ty().dtype.is_float() {
+        let [before, after] = [before, after].map(|array| cast(array, DType::F32));
+        let mut pairs = before.values::<f32>().iter().zip(after.values::<f32>());
+        pairs.find(|(old, new)| old.is_finite() && !new.is_finite()).map(|(old, _)| old.to_string())
+    } else {
+        let [before, after] = [before, after].map(|array| cast(array, DType::I64));
+        let mut pairs = before.values::<i64>().iter().zip(after.values::<i64>());
+        pairs.find(|(old, new)| old != new).map(|(old, _)| old.to_string())
+    }
 }
 
 /// Zero-filled arrays of `types`.

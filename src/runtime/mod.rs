@@ -6,6 +6,7 @@ mod reference;
 mod session;
 mod simulator;
 
+pub use arrays::convert_arrays;
 pub use buffer::{Buffer, MAX_BUFFER_BYTES};
 pub use reference::{Interpreter, interpret};
 pub use session::{Executor, HostSession, Session};

@@ -15,7 +15,7 @@ use tilewright::formats::onnx::Model;
 use tilewright::formats::{read_npz, text, write_npz};
 use tilewright::passes::lower_observed;
 use tilewright::report::{Listing, Shortfall, Summary, write_json};
-use tilewright::runtime::{Executor, Simulator};
+use tilewright::runtime::{Executor, Simulator, convert_arrays};
 use tilewright::tensor::Arrays;
 use tilewright::{Error, Program, Result};
 
@@ -83,10 +83,14 @@ fn lower(args: &LowerArgs) -> Result<()> {
 }
 
 fn run(args: &RunArgs) -> Result<()> {
-    let inputs = read_npz(&args.inputs)?;
-    let expected = args.expect.as_ref().map(read_npz).transpose()?;
+    let mut inputs = read_npz(&args.inputs)?;
+    let mut expected = args.expect.as_ref().map(read_npz).transpose()?;
     let program = Arc::new(lower_model(&args.model, Some(&inputs))?.0);
     require_fit(&program)?;
+    convert_arrays(&mut inputs, &program.input_types())?;
+    if let Some(expected) = &mut expected {
+        convert_arrays(expected, &program.output_types())?;
+    }
     let mut simulator = Simulator::new();
     simulator.load(program.clone(), &Arrays::new())?;
     let outputs = simulator.run_arrays(&inputs)?;

@@ -21,7 +21,7 @@ enum Kind {
 }
 
 /// What PopART's annotations ask of a node.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Annotations {
     pub pins: Placement,
     pub hints: Hints,

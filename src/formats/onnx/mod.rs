@@ -26,7 +26,10 @@ use bytes::Bytes;
 use indexmap::{IndexMap, IndexSet};
 
 pub use self::export::Annotated;
-use self::proto::{GraphProto, ModelProto, TensorProto, ValueInfo, decode, decode_into, text};
+use self::proto::{
+    FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId, TensorProto, ValueInfo,
+    decode, decode_into, text,
+};
 use self::types::{Declared, Extent};
 use super::mapped::map_file;
 use crate::ir::Graph;
@@ -37,12 +40,16 @@ use crate::{Error, Result};
 pub type Dims = IndexMap<String, usize>;
 
 const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
+/// Functions and subgraphs are inlined by recursion.
+const MAX_NESTING: usize = 32;
 
 /// An ONNX model whose nodes and weights have not been read yet.
 pub struct Model {
     bytes: Bytes,
     path: Option<PathBuf>,
     graph: GraphProto,
+    /// By domain, name and overload.
+    functions: IndexMap<[Bytes; 3], FunctionProto>,
     /// The version of the standard ops, if it uses any.
     opset: Option<i64>,
 }
@@ -58,20 +65,26 @@ impl Model {
 
     /// A model in memory. It has no folder, so it lowers with external data but cannot read it.
     pub fn from_bytes(bytes: Bytes) -> Result<Self> {
-        let ModelProto { graph, opset_import } = decode(&bytes)?;
+        let ModelProto { graph, opset_import, functions } = decode(&bytes)?;
         let graph = graph.filter(|_| !opset_import.is_empty()).ok_or_else(|| {
             Error::Model(
                 "the model is cut off or is not ONNX (it lacks a graph or an opset)".into(),
             )
         })?;
-        let opset = opset_import.iter().find(|set| is_standard(&set.domain)).map(|set| set.version);
-        if let Some(opset) = opset.filter(|opset| !OPSETS.contains(opset)) {
-            let (first, last) = OPSETS.into_inner();
-            return Err(Error::Unsupported(format!(
-                "the model has opset {opset}; convert it to one from {first} to {last} with onnx.version_converter"
-            )));
+        let mut opset = standard_opset(&opset_import)?;
+        for function in &functions {
+            opset = opset.or(standard_opset(&function.opset_import)?);
         }
-        Ok(Self { bytes, path: None, graph, opset })
+        let keyed = |function: FunctionProto| {
+            ([&function.domain, &function.name, &function.overload].map(Bytes::clone), function)
+        };
+        Ok(Self {
+            bytes,
+            path: None,
+            graph,
+            functions: functions.into_iter().map(keyed).collect(),
+            opset,
+        })
     }
 
     /// Adds to `dims` the sizes that `arrays` give the inputs' symbolic dimensions. Each array's
@@ -122,6 +135,14 @@ impl Model {
         })
     }
 
+    /// The model's own function that `node` calls, if it calls one.
+    fn function(&self, node: &NodeProto) -> Option<&FunctionProto> {
+        if self.functions.is_empty() {
+            return None;
+        }
+        self.functions.get(&[&node.domain, &node.op_type, &node.overload].map(Bytes::clone))
+    }
+
     /// The inputs that a run supplies. Old files list their initializers as inputs too.
     fn inputs(&self) -> Result<Vec<&ValueInfo>> {
         let mut inputs: IndexMap<_, _> =
@@ -139,10 +160,11 @@ impl Model {
     /// Fails with all the unsupported ops and unbound dimensions, if there are any.
     fn survey(&self, rules: &convert::Rules, dims: &Dims) -> Result<()> {
         let mut unsupported: IndexMap<String, (usize, String)> = IndexMap::new();
-        let mut node = proto::NodeProto::default();
-        for (index, encoded) in self.graph.node.iter().enumerate() {
+        let mut node = NodeProto::default();
+        let bodies = self.functions.values().flat_map(|function| function.node.iter().enumerate());
+        for (index, encoded) in self.graph.node.iter().enumerate().chain(bodies) {
             decode_into(&mut node, encoded)?;
-            if rules.find(&node).is_none() {
+            if rules.find(&node).is_none() && !self.is_inlined(&node) {
                 let dot = if node.domain.is_empty() { "" } else { "." };
                 let name = format!("{}{dot}{}", text(&node.domain), text(&node.op_type));
                 unsupported.entry(name).or_insert_with(|| (0, node.describe(index))).0 += 1;
@@ -190,6 +212,27 @@ impl fmt::Debug for Model {
 
 fn is_standard(domain: &[u8]) -> bool {
     matches!(domain, b"" | b"ai.onnx")
+}
+
+/// The version of the standard ops among `imports`, which must be one that the rules know.
+fn standard_opset(imports: &[OperatorSetId]) -> Result<Option<i64>> {
+    let opset = imports.iter().find(|set| is_standard(&set.domain)).map(|set| set.version);
+    if let Some(opset) = opset.filter(|opset| !OPSETS.contains(opset)) {
+        let (first, last) = OPSETS.into_inner();
+        return Err(Error::Unsupported(format!(
+            "the model has opset {opset}; convert it to one from {first} to {last} with onnx.version_converter"
+        )));
+    }
+    Ok(opset)
+}
+
+fn require_depth(depth: usize) -> Result<()> {
+    if depth > MAX_NESTING {
+        return Err(Error::Limit(format!(
+            "functions and subgraphs may nest at most {MAX_NESTING} deep, and cannot be recursive"
+        )));
+    }
+    Ok(())
 }
 
 /// The same error, saying where it arose.

@@ -21,7 +21,9 @@ pub(super) struct Context<'m> {
     pub storage: Storage<'m>,
     model: &'m Model,
     dims: &'m Dims,
-    evaluator: Evaluator,
+    pub evaluator: Evaluator,
+    /// The version of the standard ops in the current function, or else in the model.
+    pub opset: i64,
     /// Each declared tensor's encoded type. Only `Opaque` needs these, so they are read on demand.
     declared: Option<IndexMap<Bytes, Bytes, RandomState>>,
 }
@@ -33,6 +35,7 @@ impl<'m> Context<'m> {
             model,
             dims,
             evaluator: Evaluator::new(),
+            opset: model.opset.unwrap_or_default(),
             declared: None,
         }
     }
@@ -82,7 +85,7 @@ pub(super) struct Node<'a, 'm> {
 
 impl Node<'_, '_> {
     pub(super) fn opset(&self) -> i64 {
-        self.context.model.opset.unwrap_or_default()
+        self.context.opset
     }
 
     pub(super) fn optional(&self, index: usize) -> Option<TensorId> {

@@ -1,11 +1,11 @@
 //! Ordering the nodes of a file that does not list each after those that it reads.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 
-use super::bail;
-use super::proto::{NodeProto, decode, text};
+use super::proto::{GraphProto, NodeProto, TensorProto, decode, text};
+use super::{bail, require_depth};
 use crate::Result;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -15,13 +15,50 @@ enum State {
     Done,
 }
 
+impl NodeProto {
+    /// The names from around the node that its subgraphs read.
+    pub(super) fn captures(&self) -> Result<Vec<Bytes>> {
+        self.captures_at(1)
+    }
+
+    fn captures_at(&self, depth: usize) -> Result<Vec<Bytes>> {
+        let mut captures = Vec::new();
+        for attribute in self.attribute.iter().filter(|attribute| !attribute.graph.is_empty()) {
+            require_depth(depth)?;
+            let graph: GraphProto = decode(&attribute.graph)?;
+            let mut read = Vec::from_iter(graph.output.into_iter().map(|output| output.name));
+            let mut own: HashSet<_> = graph.input.into_iter().map(|input| input.name).collect();
+            let sparse = graph.sparse_initializer.iter().map(|sparse| &sparse.values);
+            for encoded in graph.initializer.iter().chain(sparse) {
+                own.insert(decode::<TensorProto>(encoded)?.name);
+            }
+            for encoded in &graph.node {
+                let node: NodeProto = decode(encoded)?;
+                read.extend(node.captures_at(depth + 1)?.into_iter().chain(node.input));
+                own.extend(node.output);
+            }
+            captures
+                .extend(read.into_iter().filter(|name| !name.is_empty() && !own.contains(name)));
+        }
+        Ok(captures)
+    }
+}
+
+/// A node whose inputs are all the names that it reads.
+pub(super) fn decode_with_captures(encoded: &Bytes) -> Result<NodeProto> {
+    let mut node: NodeProto = decode(encoded)?;
+    node.input.extend(node.captures()?);
+    Ok(node)
+}
+
 /// An order for the `encoded` nodes from index `first` on, given which tensors already exist.
 pub(super) fn sort(
     encoded: &[Bytes],
     first: usize,
     exists: impl Fn(&[u8]) -> bool,
 ) -> Result<Vec<usize>> {
-    let nodes: Vec<NodeProto> = encoded[first..].iter().map(decode).collect::<Result<_>>()?;
+    let nodes: Vec<NodeProto> =
+        encoded[first..].iter().map(decode_with_captures).collect::<Result<_>>()?;
     let made = nodes
         .iter()
         .enumerate()

@@ -33,6 +33,28 @@ pub(super) struct ModelProto {
     pub graph: Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSetId>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<FunctionProto>,
+}
+
+#[derive(Message)]
+pub(super) struct FunctionProto {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub name: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub input: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub output: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "7")]
+    pub node: Vec<Bytes>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<OperatorSetId>,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub domain: Bytes,
+    #[prost(message, repeated, tag = "11")]
+    pub defaults: Vec<Attribute>,
+    #[prost(bytes = "bytes", tag = "13")]
+    pub overload: Bytes,
 }
 
 #[derive(Message)]
@@ -73,9 +95,11 @@ pub(super) struct NodeProto {
     pub attribute: Vec<Attribute>,
     #[prost(bytes = "bytes", tag = "7")]
     pub domain: Bytes,
+    #[prost(bytes = "bytes", tag = "8")]
+    pub overload: Bytes,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct Attribute {
     #[prost(bytes = "bytes", tag = "1")]
     pub name: Bytes,
@@ -87,12 +111,17 @@ pub(super) struct Attribute {
     pub string: Bytes,
     #[prost(bytes = "bytes", tag = "5")]
     pub tensor: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub graph: Bytes,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// The attribute of the enclosing function that gives this one its value.
+    #[prost(bytes = "bytes", tag = "21")]
+    pub reference: Bytes,
     #[prost(bytes = "bytes", tag = "22")]
     pub sparse_tensor: Bytes,
 }
@@ -113,6 +142,8 @@ pub(super) struct TensorProto {
     pub name: Bytes,
     #[prost(bytes = "bytes", tag = "9")]
     pub raw_data: Bytes,
+    #[prost(double, repeated, tag = "10")]
+    pub double_data: Vec<f64>,
     #[prost(uint64, repeated, tag = "11")]
     pub uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = "13")]

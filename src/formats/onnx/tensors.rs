@@ -114,20 +114,37 @@ impl<'m> Storage<'m> {
 
     fn external_file(&self, location: &str) -> Result<DataFile> {
         check_location(location)?;
-        let Some(folder) = self.model.path.as_deref().and_then(Path::parent) else {
+        let Some(model) = self.model.path.clone() else {
             let error =
                 Error::Io(format!("a model in memory has no folder in which to find {location}"));
             return Ok(DataFile::new(location.into(), move || Err(error.clone())));
         };
-        let path = folder.join(location);
+        let path = model.with_file_name(location);
+        check_links(&model, &path)?;
         Ok(DataFile::new(path.clone(), move || match path.metadata() {
             // A pipe or a device could block or never end.
             Ok(metadata) if !metadata.is_file() => {
                 Err(Error::Io(format!("{} is not a regular file", path.display())))
             }
-            _ => map_file(&path),
+            _ => check_links(&model, &path).and_then(|()| map_file(&path)),
         }))
     }
+}
+
+/// Refuses a link that leads out of the model's folder. In a download cache the model is a link
+/// too, so the folder that it really lies in counts as well.
+fn check_links(model: &Path, data: &Path) -> Result<()> {
+    let Ok(target) = data.canonicalize() else { return Ok(()) };
+    let apparent = model.with_file_name(".").canonicalize();
+    let real = model.canonicalize().map(|model| model.with_file_name(""));
+    if ![apparent, real].iter().flatten().any(|folder| target.starts_with(folder)) {
+        bail!(
+            "its data is at {}, a link to {}, but must be within the model's folder",
+            data.display(),
+            target.display()
+        );
+    }
+    Ok(())
 }
 
 pub(super) fn check_location(location: &str) -> Result<()> {

@@ -7,11 +7,28 @@ use super::{Dims, bail, within};
 use crate::tensor::{DType, Shape, TensorType};
 use crate::{Error, Result};
 
+pub(super) const INT64: i64 = 7;
+pub(super) const DOUBLE: i64 = 11;
+pub(super) const UINT64: i64 = 13;
+
+/// The refusal of the element type with ONNX's number `code`.
+pub(super) fn lacking(code: i64) -> Error {
+    let name = match code {
+        8 => "string",
+        DOUBLE => "double (float64)",
+        UINT64 => "uint64",
+        14 | 15 => "complex",
+        17..=20 | 24 => "float8",
+        21 => "uint4",
+        22 => "int4",
+        23 => "float4",
+        _ => &format!("number {code}"),
+    };
+    Error::Unsupported(format!("IPUs have no element type {name}; convert the model"))
+}
+
 /// The element type with ONNX's number `code`.
 pub(super) fn dtype(code: i64) -> Result<DType> {
-    let unsupported = |name: &str| {
-        Err(Error::Unsupported(format!("IPUs have no element type {name}; convert the model")))
-    };
     Ok(match code {
         1 => DType::F32,
         2 => DType::U8,
@@ -19,15 +36,12 @@ pub(super) fn dtype(code: i64) -> Result<DType> {
         4 => DType::U16,
         5 => DType::I16,
         6 => DType::I32,
-        7 => DType::I64,
+        INT64 => DType::I64,
         9 => DType::Bool,
         10 => DType::F16,
         12 => DType::U32,
         16 => DType::BF16,
-        8 => return unsupported("string"),
-        11 => return unsupported("double"),
-        13 => return unsupported("uint64"),
-        _ => return unsupported(&format!("number {code}")),
+        _ => return Err(lacking(code)),
     })
 }
 

@@ -12,4 +12,6 @@ arrays = {
 }
 np.savez("plain.npz", **arrays)
 np.savez_compressed("compressed.npz", **arrays)
-np.savez("double.npz", wide=np.zeros(1))
+wide = np.asfortranarray([[0.1, 2], [np.inf, 1e-300]], ">f8")
+np.savez("double.npz", wide=wide, unsigned=np.uint64(2**63 - 1))
+np.savez("huge.npz", wide=[1e39])

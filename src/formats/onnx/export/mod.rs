@@ -11,7 +11,7 @@ use bytes::Bytes;
 use indexmap::IndexSet;
 
 use self::places::Nodes;
-use super::proto::{NodeProto, SparseTensor, TensorProto, decode, text};
+use super::proto::{GraphProto, NodeProto, SparseTensor, TensorProto, decode, text};
 use super::{Model, tensors};
 use crate::{Program, Result};
 
@@ -56,13 +56,20 @@ impl Model {
 
     /// The files that hold its external data, relative to its folder. They need not exist.
     pub fn external_files(&self) -> Result<Vec<PathBuf>> {
-        let mut stored = self.graph.initializer.clone();
         let parts = |sparse: &SparseTensor| [sparse.values.clone(), sparse.indices.clone()];
-        stored.extend(self.graph.sparse_initializer.iter().flat_map(parts));
-        for encoded in &self.graph.node {
-            for attribute in decode::<NodeProto>(encoded)?.attribute {
+        let initializers = |graph: &GraphProto| {
+            let sparse = graph.sparse_initializer.iter().flat_map(parts);
+            Vec::from_iter(graph.initializer.iter().cloned().chain(sparse))
+        };
+        let (mut stored, mut nodes) = (initializers(&self.graph), self.graph.node.clone());
+        nodes.extend(self.functions.values().flat_map(|function| function.node.clone()));
+        while let Some(encoded) = nodes.pop() {
+            for attribute in decode::<NodeProto>(&encoded)?.attribute {
+                let graph: GraphProto = decode(&attribute.graph)?;
+                stored.extend(initializers(&graph));
                 stored.extend(parts(&decode(&attribute.sparse_tensor)?));
                 stored.push(attribute.tensor);
+                nodes.extend(graph.node);
             }
         }
         let mut files = IndexSet::new();

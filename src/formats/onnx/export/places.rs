@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::formats::onnx::proto::{NodeProto, decode, text};
+use crate::formats::onnx::proto::{NodeProto, text};
 use crate::formats::onnx::{Model, bail, order};
 use crate::ir::Provenance;
 use crate::ops::Access;
@@ -26,7 +26,8 @@ pub(super) struct Nodes {
 
 impl Nodes {
     pub(super) fn new(model: &Model) -> Result<Self> {
-        let protos: Vec<NodeProto> = model.graph.node.iter().map(decode).collect::<Result<_>>()?;
+        let protos: Vec<NodeProto> =
+            model.graph.node.iter().map(order::decode_with_captures).collect::<Result<_>>()?;
         let mut makers: HashMap<&[u8], usize> = HashMap::new();
         for (node, proto) in protos.iter().enumerate() {
             let names = proto.output.iter().filter(|name| !name.is_empty());

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use super::places::{Nodes, Place};
 use crate::formats::onnx::proto::{TensorProto, decode, text};
 use crate::formats::onnx::{Model, is_standard, types};
+use crate::tensor::DType;
 use crate::{Program, Result};
 
 const OPSETS: RangeInclusive<i64> = 6..=11;
@@ -33,7 +34,10 @@ fn wrong_opset(model: &Model) -> Option<String> {
 }
 
 fn foreign_op(nodes: &Nodes) -> Option<String> {
-    let node = nodes.protos.iter().position(|proto| !is_standard(&proto.domain))?;
+    let node = nodes
+        .protos
+        .iter()
+        .position(|proto| !is_standard(&proto.domain) && proto.domain != "ai.graphcore")?;
     let domain = text(&nodes.protos[node].domain);
     Some(format!("{} is of the domain {domain:?}, which PopART lacks", nodes.describe(node)))
 }
@@ -80,8 +84,8 @@ fn shared_weights(model: &Model, nodes: &Nodes, places: &[Place]) -> Result<Opti
     let mut shared = Vec::new();
     for encoded in &model.graph.initializer {
         let tensor: TensorProto = decode(encoded)?;
-        let is_weight =
-            !tensor.dims.is_empty() && types::dtype(tensor.data_type.into())?.is_float();
+        let is_weight = !tensor.dims.is_empty()
+            && types::dtype(tensor.data_type.into()).is_ok_and(DType::is_float);
         if let Some(ipus) = readers.get(&tensor.name[..]).filter(|ipus| is_weight && ipus.len() > 1)
         {
             shared.push((tensor.name, ipus));
