@@ -5,20 +5,18 @@ use crate::Result;
 use crate::formats::onnx::node::{Node, resolve_axis};
 use crate::formats::onnx::{bail, types};
 use crate::ir::TensorId;
-use crate::ops::{Binary, Combine, CumSum, ScatterElements, ScatterNd};
-use crate::tensor::HostTensor;
+use crate::ops::{Binary, Combine, CumSum, Operator, ScatterElements, ScatterNd};
+use crate::tensor::{DType, HostTensor};
 
 pub(super) fn register(rules: &mut Rules) {
     rules.one("Pad", 4, pad::convert);
     for name in ["Scatter", "ScatterElements"] {
         rules.one(name, 3, |node| {
-            let (axis, combine) = (node.axis(node.input(0)?, 0)?, combine(node)?);
-            node.builder.op(ScatterElements { axis, combine }, &node.inputs()?)
+            let axis = node.axis(node.input(0)?, 0)?;
+            scatter(node, |combine| ScatterElements { axis, combine })
         });
     }
-    rules.one("ScatterND", 3, |node| {
-        node.builder.op(ScatterNd { combine: combine(node)? }, &node.inputs()?)
-    });
+    rules.one("ScatterND", 3, |node| scatter(node, |combine| ScatterNd { combine }));
     rules.one("CumSum", 2, cumulative_sum);
     rules.one("Trilu", 2, triangle);
     rules.one("Tile", 2, tile);
@@ -26,15 +24,35 @@ pub(super) fn register(rules: &mut Rules) {
     rules.one("SpaceToDepth", 1, space_to_depth);
 }
 
-fn combine(node: &Node) -> Result<Combine> {
-    Ok(match node.proto.string("reduction")?.unwrap_or("none") {
+fn scatter<S: Operator>(node: &mut Node, make: impl Fn(Combine) -> S) -> Result<TensorId> {
+    let combine = match node.proto.string("reduction")?.unwrap_or("none") {
         "none" => Combine::Replace,
         "add" => Combine::Add,
         "mul" => Combine::Mul,
         "min" => Combine::Min,
         "max" => Combine::Max,
+        "mean" => return scatter_mean(node, || make(Combine::Add)),
         other => bail!("its reduction cannot be {other:?}"),
-    })
+    };
+    node.builder.op(make(combine), &node.inputs()?)
+}
+
+/// The mean of each element and its updates. Integers round down.
+fn scatter_mean<S: Operator>(node: &mut Node, add: impl Fn() -> S) -> Result<TensorId> {
+    let (table, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
+    let (dtype, shapes) = (node.dtype(table), [node.shape(table), node.shape(updates)]);
+    let (wide, builder) =
+        (if dtype.is_float() { DType::F32 } else { DType::I64 }, &mut *node.builder);
+    let values = [builder.cast(table, wide)?, indices, builder.cast(updates, wide)?];
+    let one = builder.scalar(1.0, wide)?;
+    let ones = [builder.broadcast(one, &shapes[0])?, indices, builder.broadcast(one, &shapes[1])?];
+    let (mut sums, counts) = (builder.op(add(), &values)?, builder.op(add(), &ones)?);
+    if !dtype.is_float() {
+        let rest = builder.binary(Binary::Mod, sums, counts)?;
+        sums = builder.sub(sums, rest)?;
+    }
+    let means = builder.div(sums, counts)?;
+    builder.cast(means, dtype)
 }
 
 fn cumulative_sum(node: &mut Node) -> Result<TensorId> {

@@ -124,3 +124,30 @@ fn opaque(node: &mut Node) -> Result<Outputs> {
     let inputs: Outputs = node.operands.iter().flatten().copied().collect();
     Ok(node.builder.multi_op(Arc::new(operator), &inputs)?.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::{Rules, Table};
+
+    /// The names in the first column of the table that has this heading.
+    fn documented(heading: &str) -> BTreeSet<&'static str> {
+        let lines = include_str!("../../../../docs/onnx.md").lines();
+        let rows = lines.skip_while(|line| *line != format!("| {heading} | Becomes |")).skip(2);
+        let cells = rows.map_while(|row| row.split('|').nth(1));
+        let names = cells.flat_map(|cell| cell.split([',', ';'])).map(str::trim);
+        names.filter(|name| !name.starts_with('`')).collect()
+    }
+
+    fn names(table: &Table) -> BTreeSet<&str> {
+        table.keys().flat_map(|name| str::from_utf8(name)).collect()
+    }
+
+    #[test]
+    fn the_docs_list_exactly_the_supported_ops() {
+        let rules = Rules::new(true);
+        assert_eq!(documented("ONNX"), names(&rules.standard));
+        assert_eq!(documented("ai.graphcore"), names(&rules.graphcore));
+    }
+}

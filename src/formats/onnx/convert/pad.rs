@@ -22,13 +22,16 @@ pub(super) fn convert(node: &mut Node) -> Result<TensorId> {
     for (at, &axis) in axes.iter().enumerate() {
         let sides = [pads[at], pads[at + axes.len()]];
         let [front, back] = sides.map(|pad| pad.min(0).unsigned_abs() as usize);
-        if front.saturating_add(back) > shape[axis] {
-            bail!("its pads {sides:?} crop more than an axis of {}", shape[axis]);
+        let [before, after] = sides.map(|pad| pad.max(0) as usize);
+        let extent = shape[axis];
+        if front.saturating_add(back) > extent.saturating_add(before + after) {
+            bail!("its pads {sides:?} crop more than an axis of {extent}");
         }
         if front + back > 0 {
-            x = node.builder.slice(x, axis, front..shape[axis] - back)?;
+            x = node.builder.slice(x, axis, front.min(extent)..extent.saturating_sub(back))?;
         }
-        added[axis] = sides.map(|pad| pad.max(0) as usize).into();
+        // A crop that passes the far end takes from the padding there.
+        added[axis] = (before - back.saturating_sub(extent), after - front.saturating_sub(extent));
     }
     let source: Source = match node.proto.string("mode")?.unwrap_or("constant") {
         "constant" => return constant(node, x, &added),

@@ -14,10 +14,7 @@ pub(super) fn register(rules: &mut Rules) {
     rules.one("Conv", 3, conv);
     rules.one("ConvTranspose", 3, conv_transpose);
     rules.many("MaxPool", 1, max_pool);
-    rules.one("AveragePool", 1, |node| {
-        let counts_padding = node.proto.flag("count_include_pad", false)?;
-        pool(node, if counts_padding { Pooling::PaddedMean } else { Pooling::Mean })
-    });
+    rules.one("AveragePool", 1, average_pool);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -151,6 +148,26 @@ fn pool(node: &mut Node, pooling: Pooling) -> Result<TensorId> {
     let Geometry { kernel, window, auto_pad, .. } = Geometry::of(node)?.padded();
     let ceil = auto_pad == AutoPad::NotSet && node.proto.flag("ceil_mode", false)?;
     node.builder.op(Pool { pooling, kernel, window, ceil }, &[node.input(0)?])
+}
+
+fn average_pool(node: &mut Node) -> Result<TensorId> {
+    if !node.proto.flag("count_include_pad", false)? {
+        return pool(node, Pooling::Mean);
+    }
+    let (means, geometry) = (pool(node, Pooling::PaddedMean)?, Geometry::of(node)?.padded());
+    let (window, positions) = (&geometry.window, &node.shape(means)[2..]);
+    let overhangs = (0..positions.len()).any(|axis| {
+        let padded = window.pads_before[axis] + geometry.image[axis] + window.pads_after[axis];
+        geometry.covered(axis, positions[axis]) > padded
+    });
+    // ONNX's reference counts an overhang as padding, and onnxruntime does not. PyTorch settles it
+    // for the pools that it exports, but it has no dilated ones.
+    if overhangs && window.dilations.iter().any(|&dilation| dilation > 1) {
+        return Err(Error::Unsupported(
+            "runtimes disagree on count_include_pad where a dilated ceil_mode window overhangs the padding; add to its pads instead".into(),
+        ));
+    }
+    Ok(means)
 }
 
 fn max_pool(node: &mut Node) -> Result<Outputs> {
