@@ -22,9 +22,29 @@ fn transfers_must_fit_together() {
         ("%a = Add(%x, %x); %y = HostLoad(%a)", "not in host or remote memory"),
         ("%a = Add(%x, %x); %y = Piece(%a) {start=0, length=1}", "not in host or remote memory"),
         ("%a = HostStore(%x); %y = Add(%a, %a)", "needs a load"),
+        ("%a = Add(%x, %x) on(ipu=0); %y = IoTileCopy(%a) on(ipu=1)", "another IPU"),
         ("%y = Join(%x) {shape=[4]}", "does not come from a store"),
         ("%y = Join(%x) {shape=[4294967296, 4294967296]}", "limit"),
     ] {
         assert_refused(body, words);
     }
+}
+
+#[test]
+fn a_copy_in_the_last_stage_never_arrives() {
+    let text = "tilewright 1\ninput %x: f32[4]
+        %a = Add(%x, %x) on(ipu=0, stage=0)
+        %b = IpuCopy(%a) on(ipu=1, stage=1)
+        %y = Add(%b, %b) on(ipu=1, stage=1)
+        output %y";
+    let mut options = Options::default();
+    options.batching.micro_batches = std::num::NonZeroU32::new(4);
+    let error = lower(parse(text).unwrap(), &options).err().unwrap();
+    assert!(matches!(error, Error::Placement(_)), "{error}");
+}
+
+#[test]
+fn a_carriage_return_ends_a_comment() {
+    let graph = parse("tilewright 1\r# note\rinput %x: f32[4]\routput %x\r").unwrap();
+    assert_eq!(graph.outputs().len(), 1);
 }

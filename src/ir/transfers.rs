@@ -2,7 +2,9 @@
 //! text IR can arrange transfer ops in any way.
 
 use super::{Graph, OpId, TensorId};
-use crate::ops::{HostStore, Join, Operator, Piece, RemoteStore, Restore, Stash, Update};
+use crate::ops::{
+    HostStore, IoTileCopy, Join, Operator, Piece, RemoteStore, Restore, Stash, Update,
+};
 
 impl Graph {
     fn is_made_by<T: Operator>(&self, tensor: TensorId) -> bool {
@@ -34,6 +36,10 @@ impl Graph {
         }
         if is_ring {
             return Some("is a ring, which only a Restore reads");
+        }
+        let ipus = op.placed.ipu.zip(self.placement_of(tensor).ipu);
+        if op.moves_as::<IoTileCopy>() && ipus.is_some_and(|(to, from)| to != from) {
+            return Some("is on another IPU");
         }
         // Inputs and off-chip weights get their loads from `locate`.
         let is_stored = self.producer(tensor).is_some() && !self.is_on_tiles(tensor);

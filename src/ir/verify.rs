@@ -12,6 +12,7 @@
 //!    same tile set.
 //! 8. A `Restore` reads a `Stash` on its own tiles, and nothing else reads one. Loads and `Piece`
 //!    read what is off the tiles, a `Join` reads stores of one kind, and no op computes on a store.
+//!    An `IoTileCopy` stays within one IPU.
 
 use std::collections::HashSet;
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use cranelift_entity::SecondaryMap;
 
 use super::localise::{Crossing, Demand, localise};
+use super::schedule::ends_cycle;
 use crate::ir::{Cause, Graph, OpId, Phases, Placement, Stages, TensorId};
 use crate::ops::{IpuCopy, Restore, Stash};
 use crate::{Error, Result};
@@ -15,6 +16,7 @@ use crate::{Error, Result};
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let phases = graph.phases();
     let stages = Stages::new(graph, &phases);
+    check_arrivals(graph, &phases, &stages)?;
     if stages.0.len() < 2 {
         return Ok(());
     }
@@ -33,6 +35,27 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
     for (stash, &depth) in depths.iter().filter(|(_, depth)| **depth > 0) {
         if graph[stash].moves_as::<Stash>() {
             graph.ops[stash].operator = Arc::new(Stash { depth });
+        }
+    }
+    Ok(())
+}
+
+/// A copy arrives a cycle later, so no stage can read one that text IR puts in the last cycle.
+fn check_arrivals(graph: &Graph, phases: &Phases, stages: &Stages) -> Result<()> {
+    let never_arrives = |&op: &OpId| {
+        ends_cycle(graph, op, &phases.once) && stages.after(graph[op].placed.stage).is_none()
+    };
+    if !graph.order().iter().any(never_arrives) {
+        return Ok(());
+    }
+    for &reader in graph.order().iter().filter(|&&op| !phases.once.contains(op)) {
+        let mut producers = graph[reader].inputs.iter().filter_map(|&input| graph.producer(input));
+        if let Some(copy) = producers.find(never_arrives) {
+            return Err(Error::Placement(format!(
+                "{} reads {} a cycle before it arrives; give the copy its source's stage",
+                graph.describe(reader),
+                graph.describe(copy)
+            )));
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use logos::{Lexer, Logos};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Logos)]
-#[logos(skip r"[ \t\r]+")]
+#[logos(skip r"[ \t]+")]
 pub(super) enum Token {
     #[regex(r"[A-Za-z_][A-Za-z0-9_.\-]*")]
     Word,
@@ -22,7 +22,7 @@ pub(super) enum Token {
     #[regex(r"[()\[\]{},:=@]")]
     Punctuation,
     /// The end of a line, with its comment.
-    #[token("\n")]
+    #[regex(r"\r\n?|\n")]
     #[token("#", rest_of_line)]
     Newline,
     End,
@@ -41,12 +41,13 @@ fn rest_of_string(lexer: &mut Lexer<'_, Token>) -> bool {
 
 fn rest_of_line(lexer: &mut Lexer<'_, Token>) {
     let rest = lexer.remainder();
-    lexer.bump(rest.find('\n').map_or(rest.len(), |end| end + 1));
+    let end = rest.find(['\r', '\n']).unwrap_or(rest.len());
+    lexer.bump(rest.len().min(end + if rest[end..].starts_with("\r\n") { 2 } else { 1 }));
 }
 
 /// A syntax error at byte `offset` of `text`.
 pub(super) fn error_at(text: &str, offset: usize, message: impl Display) -> Error {
-    let before = &text[..offset];
+    let before = text[..offset].replace("\r\n", "\n").replace('\r', "\n");
     let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
     Error::Syntax {
         line: before.matches('\n').count() + 1,
