@@ -3,6 +3,7 @@
 mod builder;
 mod builder_ops;
 mod edit;
+#[cfg(feature = "onnx")]
 mod evaluate;
 mod graph;
 mod location;
@@ -19,6 +20,7 @@ mod weight;
 
 pub use builder::Builder;
 pub(crate) use edit::Cause;
+#[cfg(feature = "onnx")]
 pub(crate) use evaluate::Evaluator;
 pub use graph::{Graph, Hints, MAX_OPS, Op, OpId, Port, Source, Tensor, TensorId};
 pub use location::{CodeMemoryType, ReplicatedTensorSharding, TensorLocation, TensorStorage};
