@@ -26,6 +26,9 @@ pub fn lower_observed(
     let mut lowering = Lowering::new(graph, options);
     lowering.run_observed(Pass::Simplify, observer)?;
     let mut program = fit(&lowering, observer)?;
+    if options.check {
+        program.check(lowering.graph())?;
+    }
     if !program.fits() && program.advice.is_empty() {
         program.advice.push(remedy::advise(lowering.graph(), options));
     }

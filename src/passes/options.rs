@@ -110,7 +110,7 @@ pub struct Options {
     pub layout: LayoutMode,
     /// Multiplies the steps that the searches for a split and an order may take. The default is 1.
     pub effort: u32,
-    /// Whether to verify the graph after every pass. It is on in debug builds.
+    /// Whether to verify the graph after every pass, and check the program. It is on in debug builds.
     pub check: bool,
 }
 

@@ -1,5 +1,6 @@
 //! A lowered program: steps, and variables with addresses. It owns the lowered graph.
 
+mod check;
 mod mapper;
 mod step;
 mod storage;

@@ -116,7 +116,7 @@ pub struct ModelArgs {
     /// unwind, or linear: the baseline that maps every weight and input linearly
     #[arg(long, value_name = "HOW", default_value = "unwind")]
     layout: LayoutMode,
-    /// Verify the graph after every pass
+    /// Verify the graph after every pass, and check the program
     #[arg(long)]
     check: bool,
     /// Print the IR to standard error after these passes
