@@ -43,10 +43,12 @@ impl Crossing for BetweenTileSets {
                 .producer(tensor)
                 .filter(|&op| graph[op].moves_as::<IoTileCopy>())
                 .map(|op| graph[op].inputs[0]);
+            // `locate` has fetched each weight to its readers, but not to a concat that is repeated.
+            let is_there = !graph.is_on_tiles(tensor)
+                || self.place(graph.placement_of(tensor)) == self.place(demand.placement);
             demand.met_by =
                 Some(match came_from.filter(|&source| graph.producer(source).is_some()) {
-                    // `locate` has already fetched each weight to its readers.
-                    _ if graph.producer(tensor).is_none() => tensor,
+                    _ if graph.producer(tensor).is_none() && is_there => tensor,
                     Some(source) => source,
                     None => {
                         let cause = Cause { pass: "insert-io-copies", op: demand.reader };
