@@ -6,8 +6,8 @@ use compact_str::{CompactString, format_compact};
 use smallvec::SmallVec;
 
 use super::{
-    Graph, Hints, MAX_OPS, Origin, OriginId, Placement, Port, Provenance, Source, TensorId,
-    TensorLocation, Weight, WeightData,
+    Call, CallId, Graph, Hints, MAX_OPS, Origin, OriginId, Placement, Port, Provenance, Source,
+    TensorId, TensorLocation, Weight, WeightData,
 };
 use crate::ops::{Accumulate, AllReduce, Operator, Update};
 use crate::target::CommGroup;
@@ -24,6 +24,7 @@ pub struct Builder {
     /// An importer sets this, so that all the ops of one node share an origin.
     pub(crate) origin: Option<OriginId>,
     path: CompactString,
+    call: Option<CallId>,
 }
 
 impl Builder {
@@ -108,6 +109,9 @@ impl Builder {
                 .origins
                 .push(Origin { name: self.path.clone(), provenance: Provenance::Builder(caller) })
         });
+        if self.call.is_some() {
+            graph.call_of[origin] = self.call;
+        }
         let id = graph.add_op(operator, inputs, outputs, origin);
         graph.order.push(id);
         let op = &mut graph.ops[id];
@@ -160,6 +164,15 @@ impl Builder {
         let outer = std::mem::replace(&mut self.path, path);
         let result = build(self);
         self.path = outer;
+        result
+    }
+
+    /// Records that the ops that `build` adds come from a frontend's `call`, for debug info.
+    pub fn within<T>(&mut self, call: Call, build: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.call;
+        self.call = Some(self.graph.calls.push(Call { parent: outer, ..call }));
+        let result = build(self);
+        self.call = outer;
         result
     }
 

@@ -3,10 +3,12 @@
 use std::{ops::Index, sync::Arc};
 
 use compact_str::CompactString;
-use cranelift_entity::PrimaryMap;
+use cranelift_entity::{PrimaryMap, SecondaryMap};
 use smallvec::SmallVec;
 
-use super::{Origin, OriginId, Placement, Provenance, TensorLocation, Weight, WeightId};
+use super::{
+    Call, CallId, Origin, OriginId, Placement, Provenance, TensorLocation, Weight, WeightId,
+};
 use crate::id::{Interner, id};
 use crate::ops::{
     Access, HostLoad, HostStore, IoTileCopy, IpuCopy, Join, Operator, Piece, RemoteLoad,
@@ -137,6 +139,9 @@ pub struct Graph {
     pub(crate) tensors: PrimaryMap<TensorId, Tensor>,
     pub(crate) weights: PrimaryMap<WeightId, Weight>,
     pub(crate) origins: PrimaryMap<OriginId, Origin>,
+    /// A frontend's own calls, and the one that each origin was built within.
+    pub(crate) calls: PrimaryMap<CallId, Call>,
+    pub(crate) call_of: SecondaryMap<OriginId, Option<CallId>>,
     pub(crate) types: Interner<TypeId, TensorType>,
     pub(crate) order: Vec<OpId>,
     pub(crate) inputs: Vec<Port>,

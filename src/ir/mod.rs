@@ -2,6 +2,7 @@
 
 mod builder;
 mod builder_ops;
+mod debug;
 mod edit;
 #[cfg(feature = "onnx")]
 mod evaluate;
@@ -19,6 +20,8 @@ mod verify;
 mod weight;
 
 pub use builder::Builder;
+pub use debug::{Call, DebugValue, ToDebugValue};
+pub(crate) use debug::{CallId, debug_values};
 pub(crate) use edit::Cause;
 #[cfg(feature = "onnx")]
 pub(crate) use evaluate::Evaluator;

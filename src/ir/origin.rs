@@ -47,3 +47,15 @@ pub enum Provenance {
         causes: SmallVec<[OriginId; 2]>,
     },
 }
+
+impl Provenance {
+    /// Where the user's source has it. What a pass made has no such place.
+    pub(crate) fn location(&self) -> Option<String> {
+        match self {
+            Self::Builder(caller) => Some(caller.to_string()),
+            Self::Text { line } => Some(format!("line {line}")),
+            Self::Onnx { node, op_type } => Some(format!("node {node} ({op_type})")),
+            Self::Pass { .. } => None,
+        }
+    }
+}

@@ -189,6 +189,7 @@ impl<'a> Lowering<'a> {
         let (graph, planner) = (std::mem::take(&mut self.graph), std::mem::take(&mut self.planner));
         Ok(Program {
             stops: [self.placed.stop, self.scheduled],
+            split_reason: self.placed.reason,
             ..emit::run(graph, planner, unwound, self.options, ipus)
         })
     }

@@ -39,6 +39,7 @@ pub(super) fn run(
         steps: Vec::new(),
         peaks: Vec::new(),
         remote_bytes: Vec::new(),
+        split_reason: Default::default(),
         advice: Vec::new(),
         stops: [None; 2],
     };

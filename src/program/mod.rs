@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 pub use mapper::{CloneMethod, Intervals, MappedTensor, Mapper, Place};
 pub use step::{Action, Compute, Step, Timing, emit_copy};
 pub use storage::{Block, Category};
-pub(crate) use storage::{LayoutReason, Storage};
+pub(crate) use storage::{LayoutReason, SplitReason, Storage};
 
 use crate::ir::{Batching, Graph, Placement, Stage, Stages, TensorId};
 use crate::layout::{Layouts, Planner, VariableId, View};
@@ -31,7 +31,7 @@ pub struct Program {
     pub(crate) layouts: Layouts,
     pub(crate) plans: Planner,
     pub(crate) views: SecondaryMap<TensorId, View>,
-    #[allow(dead_code, reason = "no report reads the reasons")]
+    pub(crate) split_reason: SplitReason,
     pub(crate) reasons: SecondaryMap<TensorId, LayoutReason>,
     pub(crate) storage: SecondaryMap<VariableId, Option<Storage>>,
     /// A step's index is its position, for lifetimes and in every report.

@@ -19,6 +19,15 @@ keyword_enum! {
     }
 }
 
+/// What decided the IPUs of the ops that were not pinned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum SplitReason {
+    #[default]
+    Pins,
+    Memory,
+    Balance,
+}
+
 /// Why a tensor lies as it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum LayoutReason {

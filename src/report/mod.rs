@@ -1,5 +1,7 @@
 //! What people and scripts read of a program. Reports only read it, and decide nothing.
 
+mod debug;
+mod explain;
 mod json;
 mod listing;
 mod peak;
@@ -7,6 +9,8 @@ mod summary;
 mod totals;
 mod units;
 
+pub use debug::{DebugContext, DebugInfo};
+pub use explain::explain;
 pub use json::write_json;
 pub use listing::Listing;
 pub use peak::Shortfall;

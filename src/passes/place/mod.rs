@@ -25,6 +25,7 @@ use crate::error::report_all;
 use crate::ir::{Graph, Op, OpId, Placement, Source, TensorId};
 use crate::layout::Planner;
 use crate::ops::{Access, HostLoad, IoTileCopy, IpuCopy};
+use crate::program::SplitReason;
 use crate::solve::Stop;
 use crate::solve::partition::Goal;
 use crate::target::{MAX_IPUS, TileSet};
@@ -43,6 +44,7 @@ pub(super) struct Placed {
     /// The estimate, and why its search ended, if the solver chose the split.
     pub memory: Option<Vec<u64>>,
     pub stop: Option<Stop>,
+    pub reason: SplitReason,
     /// A sentence on an op that no IPU can hold.
     pub too_large: Option<String>,
 }
@@ -102,6 +104,11 @@ pub(super) fn run(
         let training = Groups::training(graph, &flow, &phases);
         let Choice { ipus, estimate } = chooser.choose_all(&mut flow, training, together.values());
         (placed.memory, placed.stop) = estimate.unzip();
+        placed.reason = match (placed.stop, goal) {
+            (None, _) => SplitReason::Pins,
+            (_, Goal::FewestParts) => SplitReason::Memory,
+            _ => SplitReason::Balance,
+        };
         match is_pipelined {
             true => Staging::new(graph, &flow, &phases).infer(&ipus),
             false => ipus.into_iter().map(Placement::ipu).collect(),
