@@ -41,6 +41,9 @@ pub enum Error {
     /// A pass left a broken graph, or a lowered program is wrong.
     #[error("{0}")]
     Fault(String),
+    /// A progress callback ended the run, before any weight changed.
+    #[error("the run was cancelled")]
+    Cancelled,
 }
 
 /// A result whose error is [`Error`].

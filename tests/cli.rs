@@ -6,6 +6,7 @@ use std::fs;
 use std::process::Command;
 
 const BERT: &str = "examples/tiny-bert/model.onnx --dim batch=2 --dim sequence=12";
+const SPLIT: &str = "--ipus 4 --target examples/tiny-bert/target.toml";
 
 /// Runs the binary from the repository's root, and gives its exit code, output and errors.
 fn tilewright(arguments: &str) -> (i32, String, String) {
@@ -57,7 +58,110 @@ fn exit_codes_tell_failures_apart_and_only_a_result_is_written() {
 }
 
 #[test]
-fn passes_are_timed_and_printed_on_request() {
-    let (_, _, errors) = tilewright(&format!("lower {BERT} --time --print-after place"));
-    assert!(errors.starts_with("# after place\ntilewright 1\n") && errors.contains("\nallocate "));
+fn opt_runs_only_the_named_passes_and_prints_after_any_or_all() {
+    let printed = |errors: &str| -> Vec<String> {
+        errors.lines().filter_map(|line| Some(line.strip_prefix("# after ")?.into())).collect()
+    };
+    let opt = |passes: &str| tilewright(&format!("opt {BERT} {SPLIT} --passes {passes}"));
+    let (code, placed, errors) = opt("simplify,place --print-after all");
+    assert_eq!(code, 0, "{errors}");
+    assert_eq!(printed(&errors), ["simplify", "place"]);
+    assert!(placed.starts_with("tilewright 1\n"));
+    let (_, copied, errors) = opt("simplify,place,insert-ipu-copies --print-after place");
+    assert_eq!(printed(&errors), ["place"]);
+    assert!(copied.lines().count() > placed.lines().count());
+    let (code, _, errors) = opt("plaice");
+    assert!(code == 2 && errors.contains("merge-copies"), "{errors}");
+    let errors = tilewright(&format!("lower {BERT} --print-after all")).2;
+    assert_eq!(printed(&errors).len(), tilewright::passes::Pass::ALL.len());
+}
+
+#[test]
+fn nested_times_add_up_to_the_total() {
+    let (_, _, report) = tilewright(&format!("lower {BERT} {SPLIT} --time --check"));
+    let seconds = |line: &str| line.split_whitespace().nth(1).unwrap().parse().unwrap();
+    let mut times: Vec<f64> = report.lines().skip(1).map(seconds).collect();
+    let total = times.pop().unwrap();
+    assert!((times.iter().sum::<f64>() - total).abs() < 1e-6 * times.len() as f64, "{report}");
+    for row in ["import", "unwind", "  prepare-destinations", "check", "unaccounted", "total"] {
+        assert!(report.contains(&format!("\n{row} ")), "{report}");
+    }
+}
+
+#[test]
+fn verbose_traces_passes_and_copies_and_changes_no_output() {
+    let (_, quiet, silence) = tilewright(&format!("lower {BERT} {SPLIT}"));
+    let (_, output, trace) = tilewright(&format!("lower {BERT} {SPLIT} -v"));
+    assert_eq!((output, silence.as_str()), (quiet, ""));
+    for part in ["import\n", "\n  prepare-destinations\n", "\n  copy sources=[", "] destinations=["]
+    {
+        assert!(trace.contains(part), "{trace}");
+    }
+}
+
+#[test]
+fn help_has_examples_and_completions_know_the_passes() {
+    for command in ["", "lower", "run", "opt", "completions"] {
+        assert!(tilewright(&format!("{command} --help")).1.contains("Examples:\n"));
+    }
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(tilewright(&format!("completions {shell}")).1.contains("insert-ipu-copies"));
+    }
+}
+
+#[test]
+fn an_empty_file_is_called_empty() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().display();
+    let (code, _, errors) = tilewright(&format!("lower {path}"));
+    assert_eq!((code, errors), (1, format!("error: {path}: the file is empty\n")));
+}
+
+/// `script`, from util-linux, gives the command a terminal.
+#[test]
+#[cfg(target_os = "linux")]
+fn colour_needs_a_terminal_and_yields_to_no_color() {
+    for (arguments, coloured) in [(BERT, "\x1b[32mFits: yes"), ("absent.tw", "\x1b[31merror:")] {
+        let on_terminal = |no_color: &str| {
+            let line = format!("'{}' lower {arguments}", env!("CARGO_BIN_EXE_tilewright"));
+            let mut script = Command::new("script");
+            script.args(["-qc", &line, "/dev/null"]).env("TERM", "xterm").env("NO_COLOR", no_color);
+            String::from_utf8(script.output().unwrap().stdout).unwrap()
+        };
+        assert!(on_terminal("").contains(coloured));
+        assert!(!on_terminal("1").contains('\x1b'));
+        let (_, output, errors) = tilewright(&format!("lower {arguments}"));
+        assert!(!(output + &errors).contains('\x1b'));
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_long_run_shows_a_bar_only_on_a_terminal() {
+    use std::time::{Duration, Instant};
+
+    use tilewright::formats::{read_npz, write_npz};
+    use tilewright::tensor::HostTensor;
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let one = read_npz("examples/tiny-bert/inputs.npz").unwrap();
+    // What is long depends on the machine and the build, so the run grows until the bar shows.
+    for count in (0..).map(|power| 16 << power) {
+        let repeat = |array: &HostTensor| {
+            let shape = [&[count], &array.ty().shape[..]].concat();
+            HostTensor::new(&shape[..], &vec![1i32; shape.iter().product()]).unwrap()
+        };
+        let inputs = one.iter().map(|(name, array)| (name.clone(), repeat(array))).collect();
+        write_npz(fs::File::create(file.path()).unwrap(), &inputs).unwrap();
+        let run = format!("run {BERT} --micro-batches {count} --inputs {}", file.path().display());
+        let line = format!("'{}' {run}", env!("CARGO_BIN_EXE_tilewright"));
+        let (mut script, start) = (Command::new("script"), Instant::now());
+        let done = script.args(["-qec", &line, "/dev/null"]).env("TERM", "xterm").output().unwrap();
+        let shown = String::from_utf8_lossy(&done.stdout);
+        assert!(done.status.success(), "{shown}");
+        if shown.contains("simulating ") {
+            return assert_eq!(tilewright(&run).2, "");
+        }
+        assert!(start.elapsed() < Duration::from_secs(10), "{shown}");
+    }
 }

@@ -56,3 +56,30 @@ fn buffers_are_checked_before_a_run() {
     simulator.run(&[("x", &right)], &[("y", &right)]).unwrap();
     assert_eq!(simulator.copy_to_host(&right).unwrap().values::<f32>(), [1.0, 4.0]);
 }
+
+#[test]
+fn a_run_cancelled_at_any_step_changes_no_weight() -> tilewright::Result<()> {
+    use std::ops::ControlFlow::{Break, Continue};
+
+    let (mut builder, ty) = (Builder::new(), TensorType::new(DType::F32, [2]));
+    let (x, w) = (builder.input("x", ty.clone())?, builder.declare_weight("w", ty)?);
+    let sum = builder.add(x, w)?;
+    builder.update(w, sum)?;
+    builder.output("y", sum);
+    let (mut simulator, before) = (Simulator::new(), pair("w", [1.0, 2.0]));
+    simulator.load(Arc::new(lower(builder.finish()?, &sim2(None, 2))?), &before)?;
+    for stop in 1.. {
+        simulator.on_progress(move |done, total| {
+            assert!(done <= total && stop <= total + 1);
+            if done == stop { Break(()) } else { Continue(()) }
+        });
+        let Err(error) = simulator.run_arrays(&pair("x", [3.0, 4.0])) else {
+            assert!(stop > 1);
+            break;
+        };
+        assert_eq!(error, tilewright::Error::Cancelled);
+        assert_eq!(simulator.read_weight("w")?, before["w"]);
+    }
+    assert_eq!(simulator.read_weight("w")?.values::<f32>(), [4.0, 6.0]);
+    Ok(())
+}

@@ -121,6 +121,7 @@ impl<'a> Lowering<'a> {
     /// Runs one pass, and gives the time that it took. Layouts, steps and addresses are not part
     /// of the graph, so a pass that needs them computes them first if need be.
     pub fn run(&mut self, pass: Pass) -> Result<Duration> {
+        let _span = tracing::info_span!("pass", name = pass.name()).entered();
         let start = Instant::now();
         if pass < Pass::Emit
             && let Some(program) = self.program.take()
@@ -155,6 +156,7 @@ impl<'a> Lowering<'a> {
         }
         let time = start.elapsed();
         if options.check {
+            let _span = tracing::info_span!("verify").entered();
             self.graph()
                 .verify()
                 .map_err(|error| Error::Fault(format!("after {pass}: {error}")))?;

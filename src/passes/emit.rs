@@ -67,10 +67,34 @@ pub(super) fn run(
         (is_update, is_once, ends_cycle(graph, op, &phases.once), Reverse(delay))
     });
     program.steps = order.iter().map(step).collect();
+    if tracing::enabled!(tracing::Level::TRACE) {
+        trace_copies(&program);
+    }
     find_lifetimes(&mut program);
     overwrite_dying_operands(&mut program);
     program.remote_bytes = remote_bytes(&program);
     program
+}
+
+/// One event for each copy between IPUs. Source i becomes destination i.
+fn trace_copies(program: &Program) {
+    let graph = &program.graph;
+    let list = |tensors: &[crate::ir::TensorId]| {
+        let located =
+            tensors.iter().map(|&tensor| match program.views[tensor].variables().next() {
+                Some(variable) => {
+                    format!("{} on {}", graph.mention(tensor), program.layouts[variable].graph)
+                }
+                None => graph.mention(tensor),
+            });
+        format!("[{}]", located.collect::<Vec<_>>().join(", "))
+    };
+    for step in &program.steps {
+        if let Action::Copy(pairs) = &step.action {
+            let (op, bytes) = (&graph[step.op], pairs.iter().map(|pair| pair.bytes()).sum::<u64>());
+            tracing::trace!(sources = %list(&op.inputs), destinations = %list(&op.outputs), bytes, "copy");
+        }
+    }
 }
 
 /// The host loads that run a cycle early, on the IO tiles, while the compute tiles work on the

@@ -7,6 +7,7 @@ use crate::target::Device;
 
 /// A sentence that gives the first change that was tried and fits, or says that none does.
 pub(super) fn advise(graph: &Graph, options: &Options) -> String {
+    let _span = tracing::info_span!("find-remedy").entered();
     let is_pinned = graph
         .order()
         .iter()

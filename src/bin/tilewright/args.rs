@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use tilewright::formats::read_target;
 use tilewright::ir::Batching;
@@ -10,9 +11,26 @@ use tilewright::passes::{LayoutMode, NamePattern, Pass, Residence};
 use tilewright::target::{Device, DeviceType};
 use tilewright::{Error, Options, Result};
 
+const LOWER_EXAMPLES: &str = "Examples:
+  tilewright lower model.onnx --dim batch=1 --ipus 4 --micro-batches 8
+  tilewright lower model.onnx --emit json -o plan.json";
+const RUN_EXAMPLES: &str = "Examples:
+  tilewright run model.onnx --inputs in.npz --outputs out.npz
+  tilewright run model.onnx --device Sim2 --inputs in.npz --expect expected.npz";
+const OPT_EXAMPLES: &str = "Examples:
+  tilewright opt graph.tw --passes place,insert-ipu-copies --ipus 2
+  tilewright opt graph.tw --passes simplify,place --print-after all --time";
+const COMPLETIONS_EXAMPLES: &str = "Examples:
+  source <(tilewright completions bash)
+  tilewright completions fish > ~/.config/fish/completions/tilewright.fish";
+const EXAMPLES: &str = "Examples:
+  tilewright lower model.onnx --dim batch=1 --ipus 4
+  tilewright run model.onnx --inputs in.npz --expect expected.npz
+  tilewright opt graph.tw --passes simplify,place";
+
 /// Lowers a model onto several IPUs, says whether it fits and why, and simulates it.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -21,9 +39,33 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Lower a model, and print a summary or the plan
+    #[command(after_help = LOWER_EXAMPLES)]
     Lower(LowerArgs),
     /// Lower a model, and run it on the simulator
+    #[command(after_help = RUN_EXAMPLES)]
     Run(RunArgs),
+    /// Run only the named passes, and print the IR
+    #[command(after_help = OPT_EXAMPLES)]
+    Opt(OptArgs),
+    /// Print a completion script for a shell
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct OptArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The passes to run, in this order
+    #[arg(long, value_name = "PASS", value_delimiter = ',', required = true, ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(pass_names()).try_map(|name| name.parse::<Pass>()))]
+    pub passes: Vec<Pass>,
+    /// Write to FILE instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -120,11 +162,19 @@ pub struct ModelArgs {
     #[arg(long)]
     check: bool,
     /// Print the IR to standard error after these passes
-    #[arg(long, value_name = "PASS", value_delimiter = ',')]
-    pub print_after: Vec<Pass>,
-    /// Print each pass's time to standard error
+    #[arg(long, value_name = "PASS", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(pass_names().chain(["all"])))]
+    print_after: Vec<String>,
+    /// Report where the time went, on standard error
     #[arg(long)]
     pub time: bool,
+    /// Trace the passes and each copy, on standard error
+    #[arg(short, long)]
+    pub verbose: bool,
+}
+
+fn pass_names() -> impl Iterator<Item = &'static str> {
+    Pass::ALL.iter().map(|pass| pass.name())
 }
 
 fn binding<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
@@ -135,6 +185,11 @@ fn binding<T: std::str::FromStr>(text: &str) -> Result<(String, T), String> {
 }
 
 impl ModelArgs {
+    pub fn prints_after(&self, pass: Pass) -> bool {
+        let names = |word| self.print_after.iter().any(|name| name.eq_ignore_ascii_case(word));
+        names("all") || names(pass.name())
+    }
+
     pub fn batching(&self) -> Batching {
         Batching { micro_batches: self.micro_batches, replicas: self.replicas }
     }

@@ -13,6 +13,9 @@ use crate::args::ModelArgs;
 
 /// The graph, and the ONNX model if it came from one.
 pub fn read_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<(Graph, Option<Model>)> {
+    if fs::metadata(&args.model).is_ok_and(|file| file.is_file() && file.len() == 0) {
+        return Err(Error::Model(format!("{}: the file is empty", args.model.display())));
+    }
     if is_text(&args.model) {
         return match args.dims.first() {
             Some((name, _)) => Err(Error::Model(format!(

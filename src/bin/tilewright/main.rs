@@ -4,24 +4,26 @@ mod args;
 mod compare;
 mod export;
 mod files;
+mod terminal;
+mod times;
 mod trace;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tilewright::formats::onnx::Model;
 use tilewright::formats::{read_npz, text, write_npz};
-use tilewright::passes::lower_observed;
+use tilewright::passes::{Lowering, Observer, lower_observed};
 use tilewright::report::{Listing, Shortfall, Summary, write_json};
 use tilewright::runtime::{Executor, Simulator, convert_arrays};
 use tilewright::tensor::Arrays;
 use tilewright::{Error, Program, Result};
 
-use self::args::{Cli, Command, Emit, LowerArgs, ModelArgs, RunArgs};
+use self::args::{Cli, Command, Emit, LowerArgs, ModelArgs, OptArgs, RunArgs};
 use self::files::{folder_of, write_output};
-use self::trace::Trace;
+use self::trace::{PrintAfter, traced};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -31,22 +33,21 @@ const DOES_NOT_FIT: u8 = 3;
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Lower(args) => lower(&args),
-        Command::Run(args) => run(&args),
+        Command::Lower(args) => traced(&args.model, || lower(&args)),
+        Command::Run(args) => traced(&args.model, || run(&args)),
+        Command::Opt(args) => traced(&args.model, || opt(&args)),
+        Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // With standard error closed, the exit code is all that is left to say.
-    let _ = writeln!(std::io::stderr(), "error: {error}");
+    let _ = writeln!(std::io::stderr(), "{} {error}", terminal::error_label());
     ExitCode::from(if matches!(error, Error::DoesNotFit(_)) { DOES_NOT_FIT } else { FAILED })
 }
 
 fn lower_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<(Program, Option<Model>)> {
     let options = args.options()?;
-    let mut trace = Trace::new(args);
     let (graph, model) = files::read_model(args, inputs)?;
-    trace.after_import();
-    let program = lower_observed(graph, &options, &mut trace)?;
-    trace.report();
+    let program = lower_observed(graph, &options, &mut PrintAfter(args))?;
     Ok((program, model))
 }
 
@@ -63,7 +64,11 @@ fn require_fit(program: &Program) -> Result<()> {
 fn lower(args: &LowerArgs) -> Result<()> {
     let (program, model) = lower_model(&args.model, None)?;
     let (source, output) = (&args.model.model, args.output.as_deref());
+    let _span = tracing::info_span!("write").entered();
     match (args.emit, &model) {
+        (Emit::Summary, _) if output.is_none() => {
+            write_output(None, |out| write!(out, "{}", terminal::summary(&program)))
+        }
         (Emit::Summary, _) => write_output(output, |out| write!(out, "{}", Summary(&program))),
         (Emit::Ir, _) => write_output(output, |out| {
             out.write_all(text::print_for(program.graph(), folder_of(output)).as_bytes())
@@ -91,9 +96,12 @@ fn run(args: &RunArgs) -> Result<()> {
     if let Some(expected) = &mut expected {
         convert_arrays(expected, &program.output_types())?;
     }
-    let mut simulator = Simulator::new();
-    simulator.load(program.clone(), &Arrays::new())?;
-    let outputs = simulator.run_arrays(&inputs)?;
+    let outputs = tracing::info_span!("simulate").in_scope(|| {
+        let mut simulator = Simulator::new();
+        simulator.load(program.clone(), &Arrays::new())?;
+        terminal::show_progress(&mut simulator);
+        simulator.run_arrays(&inputs)
+    })?;
     let lines = match &expected {
         Some(expected) => compare::compare(&outputs, expected, args.tolerance)?,
         None => outputs.iter().map(|(name, array)| format!("{name}: {}\n", array.ty())).collect(),
@@ -101,5 +109,25 @@ fn run(args: &RunArgs) -> Result<()> {
     if let Some(path) = &args.outputs {
         write_output(Some(path), |out| write_npz(out, &outputs).map_err(std::io::Error::other))?;
     }
-    write_output(None, |out| write!(out, "{}\n{lines}", Summary(&program)))
+    write_output(None, |out| write!(out, "{}\n{lines}", terminal::summary(&program)))
+}
+
+fn opt(args: &OptArgs) -> Result<()> {
+    let options = args.model.options()?;
+    let mut lowering = Lowering::new(files::read_model(&args.model, None)?.0, &options);
+    for &pass in &args.passes {
+        let time = lowering.run(pass)?;
+        PrintAfter(&args.model).after_pass(pass, lowering.graph(), time)?;
+    }
+    let (_span, output) = (tracing::info_span!("write").entered(), args.output.as_deref());
+    write_output(output, |out| {
+        out.write_all(text::print_for(lowering.graph(), folder_of(output)).as_bytes())
+    })
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator panics when a write fails, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tilewright", &mut script);
+    write_output(None, |out| out.write_all(&script))
 }

@@ -125,6 +125,7 @@ impl Model {
 
     /// The graph, with every shape static. No weight's data is read unless it decides a shape.
     pub fn import(&self, dims: &Dims) -> Result<Graph> {
+        let _span = tracing::info_span!("import").entered();
         let rules = convert::Rules::new(self.opset.is_some());
         // Surveying takes a second pass over the nodes, so only a failed import pays for it.
         let graph = import::import(self, &rules, dims)

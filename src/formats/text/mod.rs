@@ -34,5 +34,6 @@ pub fn parse(text: &str) -> Result<Graph> {
 /// Parses and verifies a graph of the ops in `registry`. File references are relative to `folder`,
 /// and no file is opened until its data is needed.
 pub fn parse_with(text: &str, registry: &Registry, folder: &Path) -> Result<Graph> {
+    let _span = tracing::info_span!("import").entered();
     parser::Parser::new(text, registry, folder)?.parse()
 }

@@ -32,6 +32,7 @@ impl Unwinder<'_> {
                 self.account_for_creator(id);
             }
             Access::Transfer if op.operator.is::<IpuCopy>() => {
+                let _span = tracing::debug_span!("prepare-destinations").entered();
                 for (&input, &output) in op.inputs.iter().zip(&op.outputs) {
                     let (source, dtype) =
                         (self.view(input).clone(), self.graph.type_of(input).dtype);

@@ -22,6 +22,7 @@ impl Program {
     /// read finds the value and the micro-batch that `source` meant, every step keeps to its tiles,
     /// and nothing live overlaps or passes the reported peak. A breach is an [`Error::Fault`].
     pub fn check(&self, source: &Graph) -> Result<()> {
+        let _span = tracing::info_span!("check").entered();
         steps::check(self)?;
         values::check(&self.graph, source)?;
         views::check(self)?;

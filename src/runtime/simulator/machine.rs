@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tiles::{Stamp, Tiles};
 use super::weights::{Holders, holders};
-use super::{MAX_SIMULATED_BYTES, wanted};
+use super::{MAX_SIMULATED_BYTES, Progress, wanted};
 use crate::ir::TensorId;
 use crate::ops::{Accumulate, Update};
 use crate::program::{Action, Compute, Program, Step, Timing};
@@ -89,7 +89,11 @@ impl Machine {
         self.program.device.kind().checks_reads().then_some(self.traffic)
     }
 
-    pub(super) fn run(&mut self, inputs: &Arrays) -> Result<Arrays> {
+    pub(super) fn run(
+        &mut self,
+        inputs: &Arrays,
+        mut progress: Option<&mut Progress>,
+    ) -> Result<Arrays> {
         let program = self.program.clone();
         self.traffic = Traffic::default();
         let (graph, count, replicas) = (
@@ -107,6 +111,10 @@ impl Machine {
             .enumerate()
             .for_each(|(at, port)| sinks.entry(port.tensor).or_default().push(at));
         let first = self.batch + 1;
+        // Updates come last. They go uncounted, so that no run can stop with only some of them done.
+        let counted = program.steps.iter().take_while(|step| !graph[step.op].moves_as::<Update>());
+        let total = counted.map(|step| if step.timing == Timing::Once { 1 } else { count }).sum();
+        let mut done = 0;
         for cycle in 0..=program.cycles_per_step() {
             for step in &program.steps {
                 let batch = match step.timing {
@@ -137,6 +145,13 @@ impl Machine {
                             index,
                         );
                     }
+                }
+                done += 1;
+                if done <= total
+                    && progress.as_mut().is_some_and(|report| report(done, total).is_break())
+                {
+                    self.batch = first + count;
+                    return Err(Error::Cancelled);
                 }
             }
         }

@@ -8,7 +8,8 @@ mod tiles;
 mod wanted;
 mod weights;
 
-use std::sync::Arc;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use self::machine::Machine;
 pub use self::machine::Traffic;
@@ -22,10 +23,14 @@ use crate::{Error, Result};
 /// The most tile memory that one simulation may touch, with the tags of `Sim2` and `Sim21`.
 pub const MAX_SIMULATED_BYTES: u64 = 16 << 30;
 
+type Progress = dyn FnMut(u64, u64) -> ControlFlow<()> + Send;
+
 /// The session for every device but `Hw`.
 #[derive(Default)]
 pub struct Simulator {
     machine: Option<Machine>,
+    /// The lock is never taken: it keeps the simulator `Sync` though the callback is not.
+    progress: Option<Mutex<Box<Progress>>>,
 }
 
 impl Simulator {
@@ -34,14 +39,28 @@ impl Simulator {
         Self::default()
     }
 
+    /// Calls `progress(done, total)` after each step of every later run, up to the weight updates,
+    /// which it neither counts nor interrupts. `Break` ends the run with [`Error::Cancelled`], and
+    /// leaves the weights and the output buffers as they were.
+    pub fn on_progress(
+        &mut self,
+        progress: impl FnMut(u64, u64) -> ControlFlow<()> + Send + 'static,
+    ) {
+        self.progress = Some(Mutex::new(Box::new(progress)));
+    }
+
     /// What the last run really moved. Only `Sim2` and `Sim21` count it.
     pub fn traffic(&self) -> Option<Traffic> {
         self.machine.as_ref()?.traffic()
     }
 
     fn machine(&mut self) -> Result<&mut Machine> {
-        self.machine.as_mut().ok_or_else(|| Error::Data("no program is loaded".into()))
+        self.machine.as_mut().ok_or_else(not_loaded)
     }
+}
+
+fn not_loaded() -> Error {
+    Error::Data("no program is loaded".into())
 }
 
 impl Session for Simulator {}
@@ -71,7 +90,7 @@ impl Executor for Simulator {
     }
 
     fn run(&mut self, inputs: &[(&str, &Buffer)], outputs: &[(&str, &Buffer)]) -> Result<()> {
-        let machine = self.machine()?;
+        let machine = self.machine.as_mut().ok_or_else(not_loaded)?;
         let read = |&(name, buffer): &(&str, &Buffer)| {
             Ok((
                 name.to_owned(),
@@ -84,7 +103,11 @@ impl Executor for Simulator {
         );
         check_ports("input", &machine.program().input_types(), &given)?;
         check_ports("output", &machine.program().output_types(), &taken)?;
-        let results = machine.run(&given)?;
+        let progress = self
+            .progress
+            .as_mut()
+            .map(|lock| &mut **lock.get_mut().unwrap_or_else(PoisonError::into_inner));
+        let results = machine.run(&given, progress)?;
         outputs.iter().try_for_each(|(name, buffer)| buffer.write(&results[*name]))
     }
 
