@@ -1,7 +1,9 @@
 //! What people and scripts read of a program. Reports only read it, and decide nothing.
 
 mod debug;
+mod dot;
 mod explain;
+mod html;
 mod json;
 mod listing;
 mod peak;
@@ -10,7 +12,9 @@ mod totals;
 mod units;
 
 pub use debug::{DebugContext, DebugInfo};
+pub use dot::Dot;
 pub use explain::explain;
+pub use html::write_html;
 pub use json::write_json;
 pub use listing::Listing;
 pub use peak::Shortfall;

@@ -90,6 +90,10 @@ pub enum Emit {
     Program,
     /// The plan, for scripts
     Json,
+    /// One offline page, with pictures of the memory and the pipeline
+    Html,
+    /// The lowered graph for Graphviz, clustered by IPU and stage
+    Dot,
     /// The ONNX model itself, with an IPU and a stage on every node
     Onnx,
 }

@@ -16,7 +16,7 @@ use clap::{CommandFactory, Parser};
 use tilewright::formats::onnx::Model;
 use tilewright::formats::{read_npz, text, write_npz};
 use tilewright::passes::{Lowering, Observer, lower_observed};
-use tilewright::report::{Listing, Shortfall, Summary, write_json};
+use tilewright::report::{Dot, Listing, Shortfall, Summary, write_html, write_json};
 use tilewright::runtime::{Executor, Simulator, convert_arrays};
 use tilewright::tensor::Arrays;
 use tilewright::{Error, Program, Result};
@@ -75,6 +75,8 @@ fn lower(args: &LowerArgs) -> Result<()> {
         }),
         (Emit::Program, _) => write_output(output, |out| write!(out, "{}", Listing(&program))),
         (Emit::Json, _) => write_output(output, |out| write_json(&program, out)),
+        (Emit::Html, _) => write_output(output, |out| write_html(&program, out)),
+        (Emit::Dot, _) => write_output(output, |out| write!(out, "{}", Dot(&program))),
         (Emit::Onnx, Some(model)) => export::write_onnx(model, source, &program, output),
         (Emit::Onnx, None) => Err(Error::Unsupported(format!(
             "--emit onnx annotates an ONNX model, but {} is text IR; use --emit ir",
