@@ -165,3 +165,36 @@ fn a_long_run_shows_a_bar_only_on_a_terminal() {
         assert!(start.elapsed() < Duration::from_secs(10), "{shown}");
     }
 }
+
+#[test]
+fn the_walk_through_goes_as_written() {
+    let (page, folder) =
+        (fs::read_to_string("docs/explaining.md").unwrap(), tempfile::tempdir().unwrap());
+    let commands = page.lines().filter_map(|line| line.strip_prefix("tilewright "));
+    let runs: Vec<_> = commands
+        .map(|command| {
+            tilewright(&command.replace("-o ", &format!("-o {}/", folder.path().display())))
+        })
+        .collect();
+    assert_eq!(runs.iter().map(|run| run.0).collect::<Vec<_>>(), [3, 0, 0, 0, 0]);
+    let quoted = page.lines().filter(|line| {
+        ["Tile ", "The peak ", "Remedy"].iter().any(|start| line.starts_with(start))
+    });
+    assert!(quoted.into_iter().all(|line| runs[0].2.contains(line)), "{}", runs[0].2);
+    assert!(runs[1].1.contains("Stage 4 on IPU 0") && runs[3].1.contains("85.9 KiB of"));
+    assert!(
+        runs[2].1.contains("wanted by MatMul") && runs[2].1.contains("by Gather"),
+        "{}",
+        runs[2].1
+    );
+}
+
+#[test]
+fn debug_info_goes_back_to_the_onnx_node() {
+    let (code, output, _) = tilewright(&format!("lower {BERT} --emit debug"));
+    let info: serde_json::Value = serde_json::from_str(&output).unwrap();
+    let is_matmul =
+        |context: &&serde_json::Value| context["layer"] == "graph" && context["api"] == "MatMul";
+    let matmul = info["contexts"].as_array().unwrap().iter().find(is_matmul).unwrap();
+    assert!(code == 0 && matmul["location"].as_str().unwrap().starts_with("node "), "{matmul}");
+}

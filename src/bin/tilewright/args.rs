@@ -17,6 +17,8 @@ const LOWER_EXAMPLES: &str = "Examples:
 const RUN_EXAMPLES: &str = "Examples:
   tilewright run model.onnx --inputs in.npz --outputs out.npz
   tilewright run model.onnx --device Sim2 --inputs in.npz --expect expected.npz";
+const EXPLAIN_EXAMPLES: &str = "Examples:
+  tilewright explain model.onnx lm_head.weight --micro-batches 8";
 const OPT_EXAMPLES: &str = "Examples:
   tilewright opt graph.tw --passes place,insert-ipu-copies --ipus 2
   tilewright opt graph.tw --passes simplify,place --print-after all --time";
@@ -44,6 +46,9 @@ pub enum Command {
     /// Lower a model, and run it on the simulator
     #[command(after_help = RUN_EXAMPLES)]
     Run(RunArgs),
+    /// Say where a tensor or op was placed and laid out, and why
+    #[command(after_help = EXPLAIN_EXAMPLES)]
+    Explain(ExplainArgs),
     /// Run only the named passes, and print the IR
     #[command(after_help = OPT_EXAMPLES)]
     Opt(OptArgs),
@@ -53,6 +58,14 @@ pub enum Command {
         /// The shell that will read the script
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The name of a tensor, an op or an ONNX node
+    pub name: String,
 }
 
 #[derive(Args)]
@@ -86,6 +99,8 @@ pub enum Emit {
     Summary,
     /// The lowered graph, as text that parses back
     Ir,
+    /// The cause of every op, variable and step, as JSON
+    Debug,
     /// Every variable and step, with addresses
     Program,
     /// The plan, for scripts

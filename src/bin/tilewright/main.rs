@@ -35,6 +35,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Lower(args) => traced(&args.model, || lower(&args)),
         Command::Run(args) => traced(&args.model, || run(&args)),
+        Command::Explain(args) => traced(&args.model, || explain(&args)),
         Command::Opt(args) => traced(&args.model, || opt(&args)),
         Command::Completions { shell } => completions(shell),
     };
@@ -73,6 +74,9 @@ fn lower(args: &LowerArgs) -> Result<()> {
         (Emit::Ir, _) => write_output(output, |out| {
             out.write_all(text::print_for(program.graph(), folder_of(output)).as_bytes())
         }),
+        (Emit::Debug, _) => {
+            write_output(output, |out| tilewright::report::DebugInfo::new(&program).write_json(out))
+        }
         (Emit::Program, _) => write_output(output, |out| write!(out, "{}", Listing(&program))),
         (Emit::Json, _) => write_output(output, |out| write_json(&program, out)),
         (Emit::Html, _) => write_output(output, |out| write_html(&program, out)),
@@ -87,6 +91,13 @@ fn lower(args: &LowerArgs) -> Result<()> {
     // The process is about to end, and freeing a large program piece by piece takes time.
     std::mem::forget((program, model));
     outcome
+}
+
+fn explain(args: &args::ExplainArgs) -> Result<()> {
+    let (program, _) = lower_model(&args.model, None)?;
+    let text = tilewright::report::explain(&program, &args.name)?;
+    write_output(None, |out| out.write_all(text.as_bytes()))?;
+    require_fit(&program)
 }
 
 fn run(args: &RunArgs) -> Result<()> {
