@@ -41,8 +41,8 @@ pub enum Error {
     /// A pass left a broken graph, or a lowered program is wrong.
     #[error("{0}")]
     Fault(String),
-    /// A progress callback ended the run, before any weight changed.
-    #[error("the run was cancelled")]
+    /// A lowering was cancelled, or a progress callback ended a run before any weight changed.
+    #[error("it was cancelled")]
     Cancelled,
 }
 

@@ -1,4 +1,32 @@
 //! Lowers a model graph onto several IPUs, down to the address of every byte.
+//!
+//! Build a [`Graph`] with a [`Builder`], or read one with [`formats`]. [`lower`] turns it into a
+//! [`Program`], which [`report`] describes and [`runtime`] runs.
+//!
+//! ```
+//! use tilewright::ir::Placement;
+//! use tilewright::runtime::{Executor, Simulator};
+//! use tilewright::tensor::{Arrays, DType, HostTensor, TensorType};
+//! use tilewright::{Builder, Options, lower};
+//!
+//! let mut builder = Builder::new();
+//! let x = builder.input("x", TensorType::new(DType::F32, [2]))?;
+//! let double = builder.on(Placement::ipu(0), |b| b.add(x, x))?;
+//! let square = builder.on(Placement::ipu(1), |b| b.mul(double, double))?;
+//! builder.output("y", square);
+//!
+//! let mut options = Options::default();
+//! options.batching.micro_batches = 2.try_into().ok();
+//! let program = lower(builder.finish()?, &options)?;
+//! assert!(program.fits() && program.stages().len() == 2);
+//!
+//! let mut session = Simulator::new();
+//! session.load(program.into(), &Arrays::new())?;
+//! let x = HostTensor::new([2, 2], &[1f32, 2.0, 3.0, 4.0])?;
+//! let outputs = session.run_arrays(&Arrays::from([("x".into(), x)]))?;
+//! assert_eq!(outputs["y"].values::<f32>(), [4.0, 16.0, 36.0, 64.0]);
+//! # Ok::<(), tilewright::Error>(())
+//! ```
 
 mod error;
 pub mod formats;
@@ -17,5 +45,5 @@ pub mod tensor;
 
 pub use error::{Error, Result};
 pub use ir::{Builder, Graph};
-pub use passes::{Options, lower};
+pub use passes::{Cancel, Options, lower};
 pub use program::Program;

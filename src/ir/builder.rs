@@ -194,6 +194,11 @@ impl Builder {
         self.graph.tensors[tensor].location = Some(location);
     }
 
+    /// The graph so far.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
     /// A tensor's type.
     pub fn type_of(&self, tensor: TensorId) -> &TensorType {
         self.graph.type_of(tensor)

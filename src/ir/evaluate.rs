@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Graph, Source, TensorId};
+use super::{Graph, Source, TensorId, WeightId};
 use crate::tensor::HostTensor;
 use crate::{Error, Result};
 
@@ -12,6 +12,7 @@ pub(crate) struct Evaluator {
     /// `None` for a tensor that is known to depend on run-time data.
     known: FxHashMap<TensorId, Option<HostTensor>>,
     bytes_left: u64,
+    pub weights_read: Vec<WeightId>,
 }
 
 impl Evaluator {
@@ -19,7 +20,7 @@ impl Evaluator {
     pub(crate) const BUDGET: u64 = 256 << 20;
 
     pub(crate) fn new() -> Self {
-        Self { known: FxHashMap::default(), bytes_left: Self::BUDGET }
+        Self { known: FxHashMap::default(), bytes_left: Self::BUDGET, weights_read: Vec::new() }
     }
 
     /// The value of `wanted`, or `None` if it depends on an input or an impure op. A weight counts
@@ -33,6 +34,7 @@ impl Evaluator {
             }
             match graph[tensor].source {
                 Source::Weight(weight) => {
+                    self.weights_read.push(weight);
                     self.spend(graph.type_of(tensor).bytes())?;
                     self.known.insert(tensor, Some(graph[weight].read(graph.type_of(tensor))?));
                 }

@@ -13,6 +13,7 @@ mod origin;
 mod phases;
 mod placement;
 mod print;
+mod rewrite;
 mod spelling;
 mod stages;
 mod transfers;

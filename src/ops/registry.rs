@@ -14,11 +14,13 @@ type Maker = Arc<dyn Fn(Attributes) -> OpResult<Arc<dyn Operator>> + Send + Sync
 #[derive(Clone)]
 pub struct Registry {
     makers: IndexMap<String, Maker>,
+    /// The kind for each ONNX domain and op type.
+    pub(crate) onnx_names: IndexMap<[String; 2], String>,
 }
 
 impl Default for Registry {
     fn default() -> Self {
-        let mut registry = Self { makers: IndexMap::new() };
+        let mut registry = Self { makers: IndexMap::new(), onnx_names: IndexMap::new() };
         super::collective::register(&mut registry);
         super::pieces::register(&mut registry);
         super::training::register(&mut registry);
@@ -53,6 +55,23 @@ impl Registry {
         }
         self.add::<T>(kind);
         Ok(())
+    }
+
+    /// Makes ONNX nodes of `domain` and `op_type` import as the registered op `kind`. The domain
+    /// must be the frontend's own, and a name may be registered only once.
+    pub fn register_onnx(&mut self, domain: &str, op_type: &str, kind: &str) -> Result<()> {
+        let name = [domain.to_owned(), op_type.to_owned()];
+        let cause = if !self.makers.contains_key(kind) {
+            format!("no op named {kind} is registered")
+        } else if ["", "ai.onnx", "ai.graphcore", "tilewright"].contains(&domain) {
+            format!("the ONNX domain {domain:?} is built in; use one of your own")
+        } else if self.onnx_names.contains_key(&name) {
+            format!("the ONNX op {domain}.{op_type} is already registered")
+        } else {
+            self.onnx_names.insert(name, kind.into());
+            return Ok(());
+        };
+        Err(Error::Model(cause))
     }
 
     pub(super) fn add<T: Operator + DeserializeOwned>(&mut self, kind: &str) {

@@ -108,6 +108,17 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// Runs `simplify`, and then each of the frontend's own passes with `simplify` after it.
+    pub(super) fn prepare(&mut self, observer: &mut dyn Observer) -> Result<()> {
+        self.run_observed(Pass::Simplify, observer)?;
+        for pass in &self.options.passes {
+            pass.run(&mut self.graph)?;
+            self.placed.pinned_ipus = self.placed.pinned_ipus.max(place::ipus_named(&self.graph));
+            self.run_observed(Pass::Simplify, observer)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn run_observed(&mut self, pass: Pass, observer: &mut dyn Observer) -> Result<()> {
         let time = self.run(pass)?;
         observer.after_pass(pass, self.graph(), time)
@@ -121,6 +132,7 @@ impl<'a> Lowering<'a> {
     /// Runs one pass, and gives the time that it took. Layouts, steps and addresses are not part
     /// of the graph, so a pass that needs them computes them first if need be.
     pub fn run(&mut self, pass: Pass) -> Result<Duration> {
+        self.options.cancel.check()?;
         let _span = tracing::info_span!("pass", name = pass.name()).entered();
         let start = Instant::now();
         if pass < Pass::Emit

@@ -24,7 +24,7 @@ pub fn lower_observed(
     observer: &mut dyn Observer,
 ) -> Result<Program> {
     let mut lowering = Lowering::new(graph, options);
-    lowering.run_observed(Pass::Simplify, observer)?;
+    lowering.prepare(observer)?;
     let mut program = fit(&lowering, observer)?;
     if options.check {
         program.check(lowering.graph())?;
@@ -32,7 +32,7 @@ pub fn lower_observed(
     if !program.fits() && program.advice.is_empty() {
         program.advice.push(remedy::advise(lowering.graph(), options));
     }
-    Ok(program)
+    options.cancel.check().map(|()| program)
 }
 
 /// The first attempt that fits, or else the nearest miss.

@@ -4,6 +4,7 @@
 
 mod allocate;
 mod driver;
+mod embedding;
 mod emit;
 mod fit;
 mod io_copies;
@@ -21,6 +22,7 @@ mod unwind;
 
 pub use crate::solve::Stop;
 pub use driver::{Lowering, Observer, Pass};
+pub use embedding::{Cancel, CustomPass};
 pub use fit::{lower, lower_observed};
 pub use options::{LayoutMode, LocationSettings, Options, Residence};
 pub use place::NamePattern;

@@ -1,6 +1,6 @@
 //! What a user can ask of a lowering.
 
-use super::NamePattern;
+use super::{Cancel, CustomPass, NamePattern};
 use crate::ir::{Batching, ReplicatedTensorSharding, TensorLocation, TensorStorage};
 use crate::keyword::keyword_enum;
 use crate::target::{Device, TileSet};
@@ -112,6 +112,10 @@ pub struct Options {
     pub effort: u32,
     /// Whether to verify the graph after every pass, and check the program. It is on in debug builds.
     pub check: bool,
+    /// A frontend's own passes, which run in order between `simplify` and `place`.
+    pub passes: Vec<CustomPass>,
+    /// Stops the lowering when it is set.
+    pub cancel: Cancel,
 }
 
 impl Options {
@@ -126,6 +130,8 @@ impl Options {
             activations: LocationSettings::default(),
             pins: Vec::new(),
             keep_together: Vec::new(),
+            passes: Vec::new(),
+            cancel: Cancel::new(),
             effort: 1,
             check: cfg!(debug_assertions),
         }

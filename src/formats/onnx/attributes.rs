@@ -6,6 +6,7 @@ use super::bail;
 use super::proto::{Attribute, NodeProto, text};
 use crate::Result;
 use crate::ir::{Hints, Placement, TensorLocation};
+use crate::ops::Attributes;
 use crate::target::TileSet;
 
 /// The types of attribute that the importer reads, by ONNX's numbering.
@@ -37,6 +38,29 @@ impl NodeProto {
             }
             found => Ok(found),
         }
+    }
+
+    /// Every attribute but PopART's annotations, as the fields of a frontend's op.
+    pub(super) fn fields(&self) -> Result<Attributes> {
+        let field = |attribute: &Attribute| {
+            let value = match attribute.kind {
+                kind if kind == Kind::Float as i32 => attribute.float.into(),
+                kind if kind == Kind::Int as i32 => attribute.int.into(),
+                kind if kind == Kind::String as i32 => text(&attribute.string).into(),
+                kind if kind == Kind::Floats as i32 => attribute.floats.clone().into(),
+                kind if kind == Kind::Ints as i32 => attribute.ints.clone().into(),
+                _ => bail!(
+                    "its attribute {} is not a number, a string or a list of numbers",
+                    text(&attribute.name)
+                ),
+            };
+            Ok((text(&attribute.name).to_owned(), value))
+        };
+        self.attribute
+            .iter()
+            .filter(|attribute| !attribute.name.starts_with(b"__"))
+            .map(field)
+            .collect()
     }
 
     pub(super) fn int(&self, name: &str) -> Result<Option<i64>> {

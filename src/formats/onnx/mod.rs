@@ -33,6 +33,7 @@ use self::proto::{
 use self::types::{Declared, Extent};
 use super::mapped::map_file;
 use crate::ir::Graph;
+use crate::ops::Registry;
 use crate::tensor::HostTensor;
 use crate::{Error, Result};
 
@@ -126,7 +127,15 @@ impl Model {
     /// The graph, with every shape static. No weight's data is read unless it decides a shape.
     pub fn import(&self, dims: &Dims) -> Result<Graph> {
         let _span = tracing::info_span!("import").entered();
-        let rules = convert::Rules::new(self.opset.is_some());
+        self.import_by(convert::Rules::new(self.opset.is_some()), dims)
+    }
+
+    /// [`Model::import`], with the ops that `registry` has ONNX names for.
+    pub fn import_with(&self, dims: &Dims, registry: &Registry) -> Result<Graph> {
+        self.import_by(convert::Rules::new(self.opset.is_some()).with_custom(registry), dims)
+    }
+
+    fn import_by(&self, rules: convert::Rules, dims: &Dims) -> Result<Graph> {
         // Surveying takes a second pass over the nodes, so only a failed import pays for it.
         let graph = import::import(self, &rules, dims)
             .or_else(|error| self.survey(&rules, dims).and(Err(error)));

@@ -24,9 +24,9 @@ use smallvec::{SmallVec, smallvec};
 use super::is_standard;
 use super::node::Node;
 use super::proto::NodeProto;
-use crate::Result;
 use crate::ir::TensorId;
-use crate::ops::{Opaque, Operator};
+use crate::ops::{Opaque, Operator, Registry};
+use crate::{Error, Result};
 
 type Outputs = SmallVec<[TensorId; 4]>;
 type Convert = dyn Fn(&mut Node) -> Result<Outputs>;
@@ -47,13 +47,20 @@ pub(super) struct Rules {
     standard: Table,
     graphcore: Table,
     opaque: Rule,
+    /// A frontend's own, by domain and op type.
+    custom: Vec<([String; 2], Rule)>,
 }
 
 impl Rules {
     /// A model that imports no standard opset may hold only the nodes of other domains.
     pub(super) fn new(has_standard_opset: bool) -> Self {
         let opaque = Rule { most_inputs: ANY, convert: Box::new(opaque) };
-        let mut rules = Self { standard: Table::default(), graphcore: Table::default(), opaque };
+        let mut rules = Self {
+            standard: Table::default(),
+            graphcore: Table::default(),
+            opaque,
+            custom: Vec::new(),
+        };
         // Rules are always added to the standard table, so another domain's are moved out of it.
         graphcore::register(&mut rules);
         rules.graphcore = std::mem::take(&mut rules.standard);
@@ -81,7 +88,29 @@ impl Rules {
         if node.domain == "ai.graphcore" {
             return self.graphcore.get(&node.op_type[..]);
         }
-        (node.domain == "tilewright" && node.op_type == "Opaque").then_some(&self.opaque)
+        (node.domain == "tilewright" && node.op_type == "Opaque").then_some(&self.opaque).or_else(
+            || {
+                let found = self.custom.iter().find(|([domain, op_type], _)| {
+                    node.domain == *domain && node.op_type == *op_type
+                });
+                found.map(|(_, rule)| rule)
+            },
+        )
+    }
+
+    /// Adds the ops that `registry` has ONNX names for.
+    pub(super) fn with_custom(mut self, registry: &Registry) -> Self {
+        for (name, kind) in &registry.onnx_names {
+            let (registry, kind) = (registry.clone(), kind.clone());
+            let convert = move |node: &mut Node| {
+                let operator = registry.make(&kind, node.proto.fields()?).map_err(Error::Model)?;
+                let inputs =
+                    if node.proto.input.is_empty() { SmallVec::new() } else { node.inputs()? };
+                Ok(node.builder.multi_op(operator, &inputs)?.into())
+            };
+            self.custom.push((name.clone(), Rule { most_inputs: ANY, convert: Box::new(convert) }));
+        }
+        self
     }
 
     /// Adds an op with any number of outputs.

@@ -52,6 +52,14 @@ pub(super) fn import(model: &Model, rules: &Rules, dims: &Dims) -> Result<Graph>
     importer.inputs(dims)?;
     importer.nodes(&model.graph.node)?;
     importer.outputs()?;
+    // Its first value is now part of the graph, so writing such a weight could not take effect.
+    let graph = &mut importer.builder.graph;
+    importer
+        .context
+        .evaluator
+        .weights_read
+        .iter()
+        .for_each(|&weight| graph.weights[weight].is_constant = true);
     // Names are known to be distinct, so `Builder::finish` has nothing to check.
     Ok(importer.builder.graph)
 }
