@@ -6,7 +6,7 @@ use tilewright::{Error, Options, lower};
 #[track_caller]
 fn assert_refused(body: &str, words: &str) {
     let text = format!("tilewright 1\ninput %x: f32[4]\n{}\noutput %y\n", body.replace("; ", "\n"));
-    let error = parse(&text).and_then(|graph| lower(graph, &Options::default())).err().expect(body);
+    let error = parse(&text).and_then(|graph| lower(graph, &Options::default())).expect_err(body);
     assert!(!matches!(error, Error::Fault(_)) && error.to_string().contains(words), "{error}");
 }
 
