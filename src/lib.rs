@@ -37,6 +37,8 @@ pub mod layout;
 pub mod ops;
 pub mod passes;
 pub mod program;
+#[cfg(feature = "python")]
+mod python;
 pub mod report;
 pub mod runtime;
 mod solve;

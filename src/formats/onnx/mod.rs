@@ -88,6 +88,11 @@ impl Model {
         })
     }
 
+    /// The names of the inputs that a run supplies, in order.
+    pub fn input_names(&self) -> Result<Vec<&str>> {
+        Ok(self.inputs()?.into_iter().map(|input| text(&input.name)).collect())
+    }
+
     /// Adds to `dims` the sizes that `arrays` give the inputs' symbolic dimensions. Each array's
     /// first `leading_axes` axes, for micro-batches and replicas, are skipped.
     pub fn bind_dims(
