@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     activations: str
     layout: str
     pins: dict[str, int] | None
+    blocks: Mapping[str, int]  # for a module only
     keep_together: Sequence[str]
     effort: int
     check: bool
@@ -42,6 +43,8 @@ def lower(model: Any, example_inputs: Any = None, **options: Unpack[Options]) ->
         lower_module = import_module("._torch", __package__).lower_module
         lowered: Lowered = lower_module(model, example_inputs, **options)
         return lowered
+    if "blocks" in options:
+        raise TypeError("`blocks` pins the submodules of a torch.nn.Module; use `pins` here")
     if onnx is not None and isinstance(model, onnx.ModelProto):
         model = model.SerializeToString()
     if not isinstance(model, str | PathLike | bytes | bytearray):
@@ -49,7 +52,8 @@ def lower(model: Any, example_inputs: Any = None, **options: Unpack[Options]) ->
             "the model must be a path, bytes, an onnx.ModelProto or a torch.nn.Module, "
             f"not {type(model).__name__}"
         )
-    return Lowered(_native.lower(model, _examples(example_inputs), _native.Options(**options)))
+    keywords: dict[str, Any] = dict(options)
+    return Lowered(_native.lower(model, _examples(example_inputs), _native.Options(**keywords)))
 
 
 def _examples(inputs: Any) -> list[_arrays.Given]:

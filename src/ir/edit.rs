@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use compact_str::{CompactString, format_compact};
-use cranelift_entity::EntitySet;
+use cranelift_entity::{EntityRef, EntitySet, PrimaryMap};
 use smallvec::SmallVec;
 
 use super::{
@@ -26,6 +26,28 @@ impl Graph {
     /// Pins an op. What `placement` leaves open keeps any earlier pin.
     pub fn pin(&mut self, op: OpId, placement: Placement) {
         self.ops[op].pinned = placement.or(self[op].pinned);
+    }
+
+    /// A copy with room for what passes add. A plain clone has none, so the first op that a pass
+    /// added would copy every arena again.
+    pub(crate) fn clone_with_room(&self) -> Self {
+        fn roomy<K: EntityRef, V: Clone>(arena: &PrimaryMap<K, V>) -> PrimaryMap<K, V> {
+            let mut values = Vec::with_capacity(arena.len() + arena.len() / 2 + 64);
+            values.extend_from_slice(arena.values().as_slice());
+            values.into()
+        }
+        Self {
+            ops: roomy(&self.ops),
+            tensors: roomy(&self.tensors),
+            origins: roomy(&self.origins),
+            weights: self.weights.clone(),
+            calls: self.calls.clone(),
+            call_of: self.call_of.clone(),
+            types: self.types.clone(),
+            order: self.order.clone(),
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+        }
     }
 
     /// Adds an op on behalf of a pass. The caller puts it in the order.

@@ -99,7 +99,7 @@ impl<'a> Lowering<'a> {
     pub(super) fn restart(&self, budgets: Option<Vec<u64>>) -> Self {
         let placed = Placed { budgets: budgets.unwrap_or_default(), ..self.placed.clone() };
         Self {
-            graph: self.graph.clone(),
+            graph: self.graph.clone_with_room(),
             planner: Planner::default(),
             unwound: None,
             program: None,

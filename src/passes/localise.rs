@@ -4,6 +4,8 @@
 //!
 //! What a place is, and which op bridges two of them, is up to a [`Crossing`].
 
+use std::ops::{Index, IndexMut};
+
 use cranelift_entity::{EntitySet, SecondaryMap};
 use smallvec::SmallVec;
 
@@ -55,7 +57,7 @@ pub(super) struct Demand {
 pub(super) fn localise(graph: &mut Graph, crossing: &mut impl Crossing) -> Result<()> {
     let everywhere = crossing.everywhere(graph);
     let homes = SecondaryMap::with_capacity(graph.tensors.len());
-    let mut router = Router { crossing, everywhere, homes, demands: SecondaryMap::new() };
+    let mut router = Router { crossing, everywhere, homes, demands: Demands::new(graph) };
     router.find_homes(graph);
     router.gather_demands(graph);
     router.meet_demands(graph)?;
@@ -69,7 +71,40 @@ struct Router<'a, C> {
     /// A view of tensors from several places, or of weights alone, has none.
     homes: SecondaryMap<TensorId, Option<Placement>>,
     /// Only those away from home.
-    demands: SecondaryMap<TensorId, SmallVec<[Demand; 1]>>,
+    demands: Demands,
+}
+
+/// Each tensor's demands. Most tensors have none, and then take four bytes.
+struct Demands {
+    lists: Vec<SmallVec<[Demand; 1]>>,
+    /// List 0 stays empty.
+    list_of: SecondaryMap<TensorId, u32>,
+}
+
+impl Demands {
+    fn new(graph: &Graph) -> Self {
+        let mut lists = Vec::with_capacity(graph.tensors.len() + 1);
+        lists.push(SmallVec::new());
+        Self { lists, list_of: SecondaryMap::with_capacity(graph.tensors.len()) }
+    }
+}
+
+impl Index<TensorId> for Demands {
+    type Output = SmallVec<[Demand; 1]>;
+
+    fn index(&self, tensor: TensorId) -> &Self::Output {
+        &self.lists[self.list_of[tensor] as usize]
+    }
+}
+
+impl IndexMut<TensorId> for Demands {
+    fn index_mut(&mut self, tensor: TensorId) -> &mut Self::Output {
+        if self.list_of[tensor] == 0 {
+            self.list_of[tensor] = self.lists.len() as u32;
+            self.lists.push(SmallVec::new());
+        }
+        &mut self.lists[self.list_of[tensor] as usize]
+    }
 }
 
 impl<C: Crossing> Router<'_, C> {

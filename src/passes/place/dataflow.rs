@@ -45,6 +45,11 @@ impl Dataflow {
             reads: Vec::new(),
             weight_reads: Vec::new(),
         };
+        let (flow, count) = (&mut builder.flow, graph.order().len());
+        flow.workload.nodes.reserve(count);
+        flow.workload.values.reserve(count);
+        flow.members.reserve(count);
+        flow.pins.reserve(count);
         for &op in graph.order() {
             builder.add(op, planner);
         }

@@ -200,8 +200,15 @@ impl Unwinder<'_> {
         if ty.elements() == 0 || !self.graph.is_on_tiles(tensor) {
             return self.set_view(tensor, view, reason);
         }
+        let wishes = std::mem::take(&mut self.wishes[tensor]);
+        if let Some(wish) = wishes
+            .first()
+            .filter(|wish| self.out.layouts[wish.form.site.mapping].elements() == ty.elements())
+        {
+            return self.instantiate(tensor, &wish.form, LayoutReason::WantedBy(wish.creator));
+        }
         let mut free: Patterns = smallvec![Pattern::identity(ty.elements())];
-        for wish in std::mem::take(&mut self.wishes[tensor]) {
+        for wish in wishes {
             let layouts = &mut self.out.layouts;
             let has_room = |rest: &Patterns| {
                 view.pieces.len() + wish.form.patterns.len() + rest.len() <= MAX_PIECES

@@ -46,10 +46,10 @@ pub(super) fn run(graph: &Graph, options: &Options, planner: &mut Planner) -> Re
         once: graph.phases().once,
         same: SecondaryMap::with_capacity(graph.tensors.len()),
         decided: EntitySet::with_capacity(graph.tensors.len()),
-        wishes: SecondaryMap::new(),
+        wishes: SecondaryMap::with_capacity(graph.tensors.len()),
         forms: SecondaryMap::new(),
         cursors: Cursors::default(),
-        heirs: SecondaryMap::new(),
+        heirs: SecondaryMap::with_capacity(graph.tensors.len()),
         out: Unwound {
             layouts: Layouts::default(),
             views: SecondaryMap::with_capacity(graph.tensors.len()),
@@ -59,6 +59,8 @@ pub(super) fn run(graph: &Graph, options: &Options, planner: &mut Planner) -> Re
             pairs: FxHashMap::default(),
         },
     };
+    // Room that is never used is never touched, while growing would copy all the rest.
+    unwinder.out.layouts.variables.reserve(graph.tensors.len() + graph.ops.len());
     unwinder.prepare()?;
     if options.layout == LayoutMode::Unwind {
         graph.order().iter().rev().for_each(|&op| unwinder.pass_wishes(op));
