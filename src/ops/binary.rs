@@ -9,6 +9,7 @@ use super::{Access, OpResult, Operator, Registry, Signature, Types};
 use crate::keyword::keyword_enum;
 use crate::layout::RegionMap;
 use crate::target::Work;
+use crate::tensor::threads::share;
 use crate::tensor::{DType, Element, HostTensor, Shape, TensorType, broadcast_shapes};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -129,26 +130,35 @@ struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    fn zip<A: Element, B: Element>(&self, f: impl Fn(A, A) -> B) -> HostTensor {
+    fn zip<A: Element, B: Element>(&self, f: impl Fn(A, A) -> B + Sync) -> HostTensor {
         let mut output = HostTensor::zeros(TensorType::new(B::DTYPE, self.shape));
         let (left, right) = (self.left.values::<A>(), self.right.values::<A>());
-        let mut rest = output.values_mut::<B>();
-        self.for_each_row(&mut |length, [(a, a_step), (b, b_step)]| {
-            let row;
-            (row, rest) = std::mem::take(&mut rest).split_at_mut(length);
-            let (row, a, b) = (row.iter_mut(), &left[a..], &right[b..]);
-            match (a_step, b_step) {
-                (0, _) => row.zip(b).for_each(|(to, &b)| *to = f(a[0], b)),
-                (_, 0) => row.zip(a).for_each(|(to, &a)| *to = f(a, b[0])),
-                _ => row.zip(a).zip(b).for_each(|((to, &a), &b)| *to = f(a, b)),
-            }
+        let work = output.bytes().len();
+        share(output.values_mut::<B>(), 1, work, |start, mut rest| {
+            self.for_each_row(
+                start..start + rest.len(),
+                &mut |length, [(a, a_step), (b, b_step)]| {
+                    let row;
+                    (row, rest) = std::mem::take(&mut rest).split_at_mut(length);
+                    let (row, a, b) = (row.iter_mut(), &left[a..], &right[b..]);
+                    match (a_step, b_step) {
+                        (0, _) => row.zip(b).for_each(|(to, &b)| *to = f(a[0], b)),
+                        (_, 0) => row.zip(a).for_each(|(to, &a)| *to = f(a, b[0])),
+                        _ => row.zip(a).zip(b).for_each(|((to, &a), &b)| *to = f(a, b)),
+                    }
+                },
+            );
         });
         output
     }
 
-    /// Visits the longest runs of the output in which each operand is dense or one element, with
-    /// the run's length and each operand's start and step.
-    fn for_each_row(&self, visit: &mut dyn FnMut(usize, [(usize, usize); 2])) {
+    /// Visits the longest runs of `part` of the output in which each operand is dense or one
+    /// element, with the run's length and each operand's start and step.
+    fn for_each_row(
+        &self,
+        mut part: std::ops::Range<usize>,
+        visit: &mut dyn FnMut(usize, [(usize, usize); 2]),
+    ) {
         if self.shape.contains(&0) {
             return;
         }
@@ -168,12 +178,22 @@ impl Pair<'_> {
         }
         let (length, steps) = (extents.pop().unwrap_or(1), strides.pop().unwrap_or([1, 1]));
         let mut index: Shape = smallvec![0; extents.len()];
-        loop {
-            let start = |side: usize| index.iter().zip(&strides).map(|(i, by)| i * by[side]).sum();
+        let mut row = part.start / length;
+        for (position, extent) in index.iter_mut().zip(&extents).rev() {
+            (*position, row) = (row % extent, row / extent);
+        }
+        let mut skipped = part.start % length;
+        while !part.is_empty() {
+            let start = |side: usize| {
+                index
+                    .iter()
+                    .zip(&strides)
+                    .fold(skipped * steps[side], |at, (i, by)| at + i * by[side])
+            };
+            let length = part.len().min(length - skipped);
             visit(length, [(start(0), steps[0]), (start(1), steps[1])]);
-            if !advance(&mut index, &extents) {
-                return;
-            }
+            (part.start, skipped) = (part.start + length, 0);
+            advance(&mut index, &extents);
         }
     }
 }

@@ -10,6 +10,7 @@ use super::matmul::multiply;
 use super::operator::exactly;
 use super::{Access, OpResult, Operator, Signature, Types, Window};
 use crate::layout::{Problem, Role, RoleAxes};
+use crate::tensor::threads::share;
 use crate::tensor::{DType, HostTensor, Shape, TensorType};
 
 /// Convolves images `[n, in, ..]` with kernels `[out, in / groups, ..]`.
@@ -122,29 +123,38 @@ impl Operator for Conv {
         let (image, kernel) = (&inputs[0].ty().shape[2..], &inputs[1].ty().shape[2..]);
         let (pixels, taps, positions) = (product(image), product(kernel), product(&shape[2..]));
         let depth = inputs[1].ty().shape[1] * taps;
+        let sizes = [shape[1] / self.groups, depth, positions];
+        let tensors = (&widen(&inputs[0]), &widen(&inputs[1]), &mut output);
+        if taps == 1 && self.window == Window::unit(kernel.len()) {
+            for_each_group(self.groups, tensors, |image, kernels, output| {
+                multiply(sizes, kernels, image, output)
+            });
+            return finish(&output, outputs[0]);
+        }
         let runs = self.window.runs(image, kernel, &shape[2..]);
         // No run covers the padding, so those elements stay zero for every group.
         let mut patches = scratch(depth, positions)?;
-        let tensors = (&widen(&inputs[0]), &widen(&inputs[1]), &mut output);
+        let (grain, work) = (taps * positions, size_of_val(&patches[..]));
         for_each_group(self.groups, tensors, |image, kernels, output| {
-            for (channel, rows) in
-                image.chunks_exact(pixels).zip(patches.chunks_exact_mut(taps * positions))
-            {
-                for run in &runs {
-                    let (to, from) = (
-                        &mut rows[run.tap * positions..][run.positions.clone()],
-                        &channel[run.pixel..],
-                    );
-                    match run.step {
-                        1 => to.copy_from_slice(&from[..to.len()]),
-                        step => to
-                            .iter_mut()
-                            .zip(from.iter().step_by(step))
-                            .for_each(|(to, from)| *to = *from),
+            share(&mut patches, grain, work, |start, patches| {
+                let channels = image.chunks_exact(pixels).skip(start / grain);
+                for (channel, rows) in channels.zip(patches.chunks_exact_mut(grain)) {
+                    for run in &runs {
+                        let (to, from) = (
+                            &mut rows[run.tap * positions..][run.positions.clone()],
+                            &channel[run.pixel..],
+                        );
+                        match run.step {
+                            1 => to.copy_from_slice(&from[..to.len()]),
+                            step => to
+                                .iter_mut()
+                                .zip(from.iter().step_by(step))
+                                .for_each(|(to, from)| *to = *from),
+                        }
                     }
                 }
-            }
-            multiply([shape[1] / self.groups, depth, positions], kernels, &patches, output);
+            });
+            multiply(sizes, kernels, &patches, output);
         });
         finish(&output, outputs[0])
     }

@@ -6,16 +6,20 @@ use half::{bf16, f16};
 use super::OpResult;
 use super::view::rearrange;
 use crate::layout::RegionMap;
+use crate::tensor::threads::share;
 use crate::tensor::{DType, Element, HostTensor, Shape, TensorType};
 
 /// Applies `f` to each element.
 pub(super) fn map<A: Element, B: Element>(
     input: &HostTensor,
     dtype: DType,
-    f: impl Fn(A) -> B,
+    f: impl Fn(A) -> B + Sync,
 ) -> HostTensor {
     let mut output = HostTensor::zeros(TensorType::new(dtype, &input.ty().shape));
-    output.values_mut().iter_mut().zip(input.values()).for_each(|(to, &from)| *to = f(from));
+    let values = input.values();
+    share(output.values_mut(), 1, size_of_val(values), |start, output| {
+        output.iter_mut().zip(&values[start..]).for_each(|(to, &from)| *to = f(from));
+    });
     output
 }
 
@@ -77,6 +81,11 @@ pub(super) fn maximum(a: f32, b: f32) -> f32 {
 /// The minimum, which unlike [`f32::min`] keeps a NaN.
 pub(super) fn minimum(a: f32, b: f32) -> f32 {
     if a < b || a.is_nan() { a } else { b }
+}
+
+/// The polynomial with these coefficients, from the highest power down.
+pub(super) fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    coefficients[1..].iter().fold(coefficients[0], |sum, coefficient| sum * x + coefficient)
 }
 
 /// Folds in eight independent lanes, which vectorises and loses less to rounding.

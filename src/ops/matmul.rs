@@ -1,17 +1,21 @@
 //! Batched matrix products.
 
-use ndarray::{ArrayView2, ArrayViewMut2, linalg::general_mat_mul};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, linalg::general_mat_mul};
 use smallvec::smallvec;
 
 use super::kernel::{advance, finish, require_same_dtype, widen};
 use super::operator::exactly;
 use super::{Access, OpResult, Operator, Signature, Types};
 use crate::layout::{Problem, Role, RoleAxes};
+use crate::tensor::threads::share;
 use crate::tensor::{DType, Element, HostTensor, Shape, TensorType, broadcast_shapes};
 
 /// `[.., rows, depth] x [.., depth, cols]`, where the leading axes broadcast.
 #[derive(Clone, Debug)]
 pub struct MatMul;
+
+/// About how many multiplications take as long as moving one element.
+const PRODUCTS_PER_MOVE: usize = 32;
 
 /// A shape's batch axes and its two matrix axes.
 fn split(shape: &[usize]) -> (&[usize], [usize; 2]) {
@@ -76,7 +80,7 @@ fn batched<T: Element>(
     left: &HostTensor,
     right: &HostTensor,
     shape: &[usize],
-    multiply: impl Fn([usize; 3], &[T], &[T], &mut [T]),
+    multiply: impl Fn([usize; 3], &[T], &[T], &mut [T]) + Sync,
 ) -> HostTensor {
     let mut output = HostTensor::zeros(TensorType::new(T::DTYPE, shape));
     let (left_batch, [rows, depth]) = split(&left.ty().shape);
@@ -90,17 +94,21 @@ fn batched<T: Element>(
         return output;
     }
     let (batch, _) = split(shape);
-    let mut index: Shape = smallvec![0; batch.len()];
-    for matrix in output.values_mut().chunks_exact_mut(rows * cols) {
-        let position = |own: &[usize]| {
-            let axes = own.iter().zip(&index[index.len() - own.len()..]);
-            axes.fold(0, |position, (extent, at)| position * extent + at % extent)
-        };
-        let a = &left.values()[position(left_batch) * rows * depth..][..rows * depth];
-        let b = &right.values()[position(right_batch) * depth * cols..][..depth * cols];
-        multiply([rows, depth, cols], a, b, matrix);
-        advance(&mut index, batch);
-    }
+    let work = output.bytes().len().saturating_mul(depth) / PRODUCTS_PER_MOVE;
+    share(output.values_mut(), rows * cols, work, |start, matrices| {
+        let mut index: Shape = smallvec![0; batch.len()];
+        (0..start / (rows * cols)).for_each(|_| _ = advance(&mut index, batch));
+        for matrix in matrices.chunks_exact_mut(rows * cols) {
+            let position = |own: &[usize]| {
+                let axes = own.iter().zip(&index[index.len() - own.len()..]);
+                axes.fold(0, |position, (extent, at)| position * extent + at % extent)
+            };
+            let a = &left.values()[position(left_batch) * rows * depth..][..rows * depth];
+            let b = &right.values()[position(right_batch) * depth * cols..][..depth * cols];
+            multiply([rows, depth, cols], a, b, matrix);
+            advance(&mut index, batch);
+        }
+    });
     output
 }
 
@@ -115,8 +123,12 @@ pub(super) fn multiply(
     const SIZED: &str = "the type rule has checked the matrices' sizes";
     let left = ArrayView2::from_shape((rows, depth), left).expect(SIZED);
     let right = ArrayView2::from_shape((depth, cols), right).expect(SIZED);
-    let mut output = ArrayViewMut2::from_shape((rows, cols), output).expect(SIZED);
-    general_mat_mul(1.0, &left, &right, 0.0, &mut output);
+    let work = size_of_val(output).saturating_mul(depth) / PRODUCTS_PER_MOVE;
+    share(output, cols, work, |start, output| {
+        let own = start / cols..(start + output.len()) / cols;
+        let mut output = ArrayViewMut2::from_shape((own.len(), cols), output).expect(SIZED);
+        general_mat_mul(1.0, &left.slice_axis(Axis(0), own.into()), &right, 0.0, &mut output);
+    });
 }
 
 fn multiply_integers(

@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
 use super::kernel::{
-    described_by_fields, finish, fold, maximum, permute, product, require_axis, require_float,
-    require_same_dtype, widen,
+    described_by_fields, finish, fold, maximum, permute, polynomial, product, require_axis,
+    require_float, require_same_dtype, widen,
 };
 use super::operator::exactly;
 use super::{Binary, OpResult, Operator, Signature, Types};
 use crate::target::Work;
+use crate::tensor::threads::share;
 use crate::tensor::{HostTensor, Shape, TensorType, broadcast_shapes};
 
 /// Exponentials that sum to 1 along an axis.
@@ -39,6 +40,30 @@ fn passes_over_input(passes: u64, signature: &Signature<'_>) -> Work {
     Work::Vector { bytes: passes * signature.output_bytes(), exchanged: signature.input_bytes() }
 }
 
+/// Cephes' exponential for `x <= 0`, which unlike libm's has no branches and so vectorises.
+/// Results too small to be normal become 0.
+#[inline]
+fn exp_of_negative(x: f32) -> f32 {
+    /// Adding this rounds to an integer, and leaves it in the low bits with an exponent's bias.
+    const ROUND: f32 = 12_582_912.0 + 127.0;
+    const SERIES: [f32; 6] =
+        [1.987_569_1e-4, 1.398_199_9e-3, 8.333_452e-3, 4.166_579_6e-2, 0.166_666_66, 0.5];
+    let rounded = x * std::f32::consts::LOG2_E + ROUND;
+    let twos = rounded - ROUND;
+    // ln 2 comes in two parts, so that the first product is exact.
+    let rest = x - twos * (355.0 / 512.0) + twos * 2.121_944_4e-4;
+    let scale = if x < -87.33 { 0.0 } else { f32::from_bits(rounded.to_bits() << 23) };
+    let rest = if x < -87.33 { 0.0 } else { rest };
+    (polynomial(rest, SERIES) * rest * rest + rest + 1.0) * scale
+}
+
+fn for_each_row(tensor: &mut HostTensor, length: usize, rescale: impl Fn(&mut [f32]) + Sync) {
+    let work = 4 * tensor.bytes().len();
+    share(tensor.values_mut(), length, work, |_, rows| {
+        rows.chunks_exact_mut(length).for_each(&rescale)
+    });
+}
+
 impl Operator for Softmax {
     described_by_fields!(Softmax);
 
@@ -58,17 +83,17 @@ impl Operator for Softmax {
         let mut swap: Shape = (0..shape.len()).collect();
         swap.swap(self.axis, shape.len() - 1);
         let mut rows = permute(&widen(&inputs[0]), swap.clone());
-        for row in rows.values_mut::<f32>().chunks_exact_mut(shape[self.axis].max(1)) {
+        for_each_row(&mut rows, shape[self.axis].max(1), |row| {
             let largest = fold(row, f32::NEG_INFINITY, maximum);
             if self.log {
                 let log_total = libm::logf(row.iter().map(|x| libm::expf(x - largest)).sum());
                 row.iter_mut().for_each(|x| *x = *x - largest - log_total);
             } else {
-                row.iter_mut().for_each(|x| *x = libm::expf(*x - largest));
+                row.iter_mut().for_each(|x| *x = exp_of_negative(*x - largest));
                 let total = fold(row, 0.0, |a, b| a + b);
                 row.iter_mut().for_each(|x| *x /= total);
             }
-        }
+        });
         finish(&permute(&rows, swap), outputs[0])
     }
 }
@@ -121,4 +146,12 @@ impl Operator for Norm {
         }
         finish(&result, outputs[0])
     }
+}
+
+#[test]
+fn exp_is_close_to_libm() {
+    for x in (-87_000..=0).map(|step| step as f32 / 1e3).chain([f32::MIN, f32::NEG_INFINITY]) {
+        assert!((exp_of_negative(x) - libm::expf(x)).abs() <= 2e-7 * libm::expf(x), "{x}");
+    }
+    assert!(exp_of_negative(f32::NAN).is_nan());
 }

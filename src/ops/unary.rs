@@ -1,11 +1,11 @@
 //! Functions of one element, and casts.
 
-use std::f32::consts::FRAC_1_SQRT_2;
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
-use super::kernel::{described_by_fields, finish, map, widen};
+use super::kernel::{described_by_fields, finish, map, polynomial, widen};
 use super::operator::exactly;
 use super::{Access, OpResult, Operator, Registry, Signature, Types};
 use crate::keyword::keyword_enum;
@@ -59,9 +59,27 @@ keyword_enum! {
     }
 }
 
+/// XLA's rational approximation, which unlike libm's has no branches and so vectorises.
+#[inline]
+fn erf(x: f32) -> f32 {
+    const ABOVE: [f32; 5] =
+        [2.290_506_5e-4, 3.408_291e-3, 5.095_569_5e-2, 0.185_208_32, FRAC_2_SQRT_PI];
+    const BELOW: [f32; 7] = [
+        -1.179_160_3e-7,
+        2.354_796_6e-5,
+        1.017_962_5e-3,
+        1.407_047e-2,
+        0.110_985_05,
+        0.497_469_25,
+        1.0,
+    ];
+    let ratio = x * polynomial(x * x, ABOVE) / polynomial(x * x, BELOW);
+    if x.abs() >= 3.832_507 { 1f32.copysign(x) } else { ratio.clamp(-1.0, 1.0) }
+}
+
 impl Unary {
     fn of_floats(self, input: &HostTensor) -> HostTensor {
-        fn each(input: &HostTensor, f: impl Fn(f32) -> f32) -> HostTensor {
+        fn each(input: &HostTensor, f: impl Fn(f32) -> f32 + Sync) -> HostTensor {
             map(input, DType::F32, f)
         }
         // libm gives the same bits on every platform, which the standard library does not promise.
@@ -92,10 +110,10 @@ impl Unary {
             Self::Asinh => libm::asinhf,
             Self::Acosh => libm::acoshf,
             Self::Atanh => libm::atanhf,
-            Self::Erf => libm::erff,
+            Self::Erf => return each(input, erf),
             Self::Sigmoid => |x| 1.0 / (1.0 + libm::expf(-x)),
             Self::Softplus => |x| x.max(0.0) + libm::log1pf(libm::expf(-x.abs())),
-            Self::Gelu => |x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2)),
+            Self::Gelu => return each(input, |x| 0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2))),
             Self::GeluTanh => {
                 |x| 0.5 * x * (1.0 + libm::tanhf(0.797_884_6 * (x + 0.044_715 * x * x * x)))
             }
@@ -187,4 +205,12 @@ impl Operator for Cast {
     fn run(&self, inputs: &[HostTensor], outputs: &[&TensorType]) -> OpResult<Vec<HostTensor>> {
         finish(&inputs[0], outputs[0])
     }
+}
+
+#[test]
+fn erf_is_close_to_libm() {
+    for x in (-50_000..50_000).map(|step| step as f32 / 1e4).chain([f32::MIN, f32::INFINITY]) {
+        assert!((erf(x) - libm::erff(x)).abs() <= 5e-7 * libm::erff(x).abs(), "{x}");
+    }
+    assert!(erf(f32::NAN).is_nan());
 }

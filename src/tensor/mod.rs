@@ -4,6 +4,7 @@ mod dtype;
 mod host;
 mod shape;
 pub(crate) mod strided;
+pub(crate) mod threads;
 
 pub use dtype::{DType, Element};
 pub use host::{Arrays, HostTensor};

@@ -1,11 +1,13 @@
 //! Each tile's bytes, and moving tensors between them and dense host memory.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::layout::{Pattern, VariableId, View};
+use crate::layout::{Mapping, Pattern, VariableId, View};
 use crate::program::{Block, Category, Program};
 use crate::tensor::strided::{self, Loop};
-use crate::tensor::{HostTensor, TensorType, row_major_strides};
+use crate::tensor::threads::share;
+use crate::tensor::{HostTensor, Shape, TensorType, row_major_strides};
 
 /// As a float of any width, this is a NaN.
 const GARBAGE: u8 = 0xFF;
@@ -64,11 +66,27 @@ impl Addresses {
         ((block.first_tile + tile) as usize, block.offset as usize)
     }
 
-    fn all(self) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+    fn all(self) -> impl Iterator<Item = (usize, Range<usize>)> {
         let bytes = self.blocks[0].bytes as usize;
         (0..self.blocks[0].tiles + self.blocks[1].tiles)
             .map(move |tile| self.of(tile))
             .map(move |(tile, at)| (tile, at..at + bytes))
+    }
+
+    /// Visits each block's number, tile and bytes, with the IPU's tiles shared among threads.
+    fn for_each_block(
+        self,
+        tiles: &mut [Tile],
+        work: usize,
+        visit: impl Fn(u32, &mut Tile, Range<usize>) + Sync,
+    ) {
+        share(tiles, 1, work, |first, tiles| {
+            for (block, (tile, range)) in (0..).zip(self.all()) {
+                if let Some(tile) = tiles.get_mut(tile.wrapping_sub(first)) {
+                    visit(block, tile, range);
+                }
+            }
+        });
     }
 }
 
@@ -99,27 +117,31 @@ impl Tiles {
             - self.program.device.target().reserved_bytes_per_tile) as usize;
         let tiles = &mut self.ipus[addresses.ipu];
         tiles.resize_with(self.program.device.target().tiles_per_ipu as usize, Tile::default);
-        for (tile, range) in addresses.all() {
-            let tile = &mut tiles[tile];
-            if tile.bytes.len() < range.end {
-                // Room up to the IPU's peak is only address space until it is touched.
-                tile.bytes.reserve_exact(peak.max(range.end) - tile.bytes.len());
-                tile.bytes.resize(range.end, GARBAGE);
-                tile.writers.resize(if self.is_checked { range.end } else { 0 }, 0);
-            }
+        let missing = addresses
+            .all()
+            .map(|(tile, range)| range.end.saturating_sub(tiles[tile].bytes.len()))
+            .sum();
+        if missing > 0 {
+            addresses.for_each_block(tiles, missing, |_, tile, range| {
+                if tile.bytes.len() < range.end {
+                    // Room up to the IPU's peak is only address space until it is touched.
+                    tile.bytes.reserve_exact(peak.max(range.end) - tile.bytes.len());
+                    tile.bytes.resize(range.end, GARBAGE);
+                    tile.writers.resize(if self.is_checked { range.end } else { 0 }, 0);
+                }
+            });
         }
         addresses
     }
 
     pub(super) fn spoil(&mut self, variable: VariableId, batch: u64) {
-        let addresses = self.touch(variable, batch);
-        for (tile, range) in addresses.all() {
-            let tile = &mut self.ipus[addresses.ipu][tile];
+        let (addresses, work) = (self.touch(variable, batch), self.program.layouts.bytes(variable));
+        addresses.for_each_block(&mut self.ipus[addresses.ipu], work as usize, |_, tile, range| {
             tile.bytes[range.clone()].fill(GARBAGE);
             if self.is_checked {
                 tile.writers[range].fill(0);
             }
-        }
+        });
     }
 
     /// Gathers a tensor. A device that checks reads stops unless every byte has the right writer.
@@ -237,20 +259,30 @@ impl Tiles {
     }
 
     fn gather(&self, variable: VariableId, addresses: Addresses, dense: &mut [u8]) {
-        for_each_run(&self.program, variable, |tile, offset, range| {
-            let (tile, start) = addresses.of(tile);
-            dense[range.clone()].copy_from_slice(
-                &self.ipus[addresses.ipu][tile].bytes[start + offset..][..range.len()],
-            );
+        let runs = Runs::new(&self.program, variable);
+        share(&mut dense[..runs.bytes], 1, runs.bytes, |first, dense| {
+            for (block, (tile, range)) in (0..runs.mapping.tiles()).zip(addresses.all()) {
+                let bytes = &self.ipus[addresses.ipu][tile].bytes[range];
+                runs.for_each(block, first..first + dense.len(), |offset, range| {
+                    dense[range.start - first..range.end - first]
+                        .copy_from_slice(&bytes[offset..][..range.len()]);
+                });
+            }
         });
     }
 
     fn scatter(&mut self, variable: VariableId, addresses: Addresses, dense: &[u8]) {
-        for_each_run(&self.program, variable, |tile, offset, range| {
-            let (tile, start) = addresses.of(tile);
-            self.ipus[addresses.ipu][tile].bytes[start + offset..][..range.len()]
-                .copy_from_slice(&dense[range]);
-        });
+        let runs = Runs::new(&self.program, variable);
+        addresses.for_each_block(
+            &mut self.ipus[addresses.ipu],
+            runs.bytes,
+            |block, tile, range| {
+                let bytes = &mut tile.bytes[range];
+                runs.for_each(block, 0..runs.bytes, |offset, range| {
+                    bytes[offset..][..range.len()].copy_from_slice(&dense[range]);
+                });
+            },
+        );
     }
 }
 
@@ -260,38 +292,54 @@ fn is_plain(pattern: &Pattern, elements: usize) -> bool {
         && pattern.dims.iter().all(|dim| dim.tensor == 1 && dim.variable == 1)
 }
 
-/// Calls `visit` with each contiguous run of a variable's bytes: its tile, its offset in that
-/// tile's block, and its range in the dense variable.
-fn for_each_run(
-    program: &Program,
-    variable: VariableId,
-    mut visit: impl FnMut(u32, usize, std::ops::Range<usize>),
-) {
-    let (mapping, size) = (
-        &program.layouts[program.layouts[variable].site.mapping],
-        program.layouts[variable].dtype.size(),
-    );
-    let extents: Vec<usize> = mapping.axes.iter().map(|axis| axis.extent).collect();
-    let strides = row_major_strides(&extents);
-    // Trailing axes that are not cut lengthen the runs.
-    let Some(last) = mapping.axes.iter().rposition(|axis| axis.parts > 1) else {
-        return visit(0, 0, 0..mapping.elements() * size);
-    };
-    for tile in 0..mapping.tiles() {
-        let block = mapping.block(tile);
-        let stride = |axis: usize| strides[axis] as usize * size;
-        let (length, rows) = (block[last].len() * stride(last), last.checked_sub(1));
-        let (rows, row_stride) = rows.map_or((0..1, 0), |axis| (block[axis].clone(), stride(axis)));
+/// The contiguous runs of a variable's bytes.
+struct Runs<'a> {
+    mapping: &'a Mapping,
+    bytes: usize,
+    /// In bytes, up to the last axis that is cut. Later axes only lengthen the runs.
+    strides: Shape,
+}
+
+impl<'a> Runs<'a> {
+    fn new(program: &'a Program, variable: VariableId) -> Self {
+        let layouts = &program.layouts;
+        let (mapping, size) =
+            (&layouts[layouts[variable].site.mapping], layouts[variable].dtype.size());
+        let extents: Shape = mapping.axes.iter().map(|axis| axis.extent).collect();
+        let cut = mapping.axes.iter().rposition(|axis| axis.parts > 1).map_or(0, |last| last + 1);
+        let strides =
+            row_major_strides(&extents)[..cut].iter().map(|&by| by as usize * size).collect();
+        Self { mapping, bytes: mapping.elements() * size, strides }
+    }
+
+    /// Visits what lies `within` the dense variable of each of a block's runs: its offset in the
+    /// block, and its range in the dense variable.
+    fn for_each(
+        &self,
+        block: u32,
+        within: Range<usize>,
+        mut visit: impl FnMut(usize, Range<usize>),
+    ) {
+        let Some(last) = self.strides.len().checked_sub(1) else {
+            return visit(within.start, within);
+        };
+        let (block, strides) = (self.mapping.block(block), &self.strides[..]);
+        let (length, rows) = (block[last].len() * strides[last], last.checked_sub(1));
+        let (rows, row_stride) =
+            rows.map_or((0..1, 0), |axis| (block[axis].clone(), strides[axis]));
         let outer = &block[..last.saturating_sub(1)];
         let mut offset = 0;
         for mut count in 0..outer.iter().map(ExactSizeIterator::len).product() {
-            let mut start = block[last].start * stride(last);
+            let mut start = block[last].start * strides[last];
             for (axis, range) in outer.iter().enumerate().rev() {
-                start += (range.start + count % range.len()) * stride(axis);
+                start += (range.start + count % range.len()) * strides[axis];
                 count /= range.len();
             }
-            for row in rows.clone() {
-                visit(tile, offset, start + row * row_stride..start + row * row_stride + length);
+            for start in rows.clone().map(|row| start + row * row_stride) {
+                let run = start.max(within.start)..(start + length).min(within.end);
+                if !run.is_empty() {
+                    visit(offset + run.start - start, run);
+                }
                 offset += length;
             }
         }
