@@ -198,3 +198,27 @@ fn debug_info_goes_back_to_the_onnx_node() {
     let matmul = info["contexts"].as_array().unwrap().iter().find(is_matmul).unwrap();
     assert!(code == 0 && matmul["location"].as_str().unwrap().starts_with("node "), "{matmul}");
 }
+
+#[test]
+fn inputs_are_never_replaced_and_a_changed_one_is_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let [model, ir] = ["m.onnx", "m.tw"].map(|name| folder.path().join(name).display().to_string());
+    let original = fs::read("examples/tiny-bert/model.onnx").unwrap();
+    fs::write(&model, &original).unwrap();
+    let lower =
+        |more: String| tilewright(&format!("lower {model} --dim batch=2 --dim sequence=12 {more}"));
+    let run = |more: String| {
+        tilewright(&format!("run {ir} --inputs examples/tiny-bert/inputs.npz {more}"))
+    };
+    assert_eq!(lower(format!("--emit ir -o {ir}")).0, 0);
+    for (code, _, errors) in
+        [lower(format!("--emit ir -o {model}")), run(format!("--outputs {model}"))]
+    {
+        assert!(code == 1 && errors.contains("would replace the input"), "{errors}");
+    }
+    assert_eq!(fs::read(&model).unwrap(), original);
+
+    assert_eq!(lower(format!("--emit onnx -o {model}")).0, 0);
+    let (code, _, errors) = run(String::new());
+    assert!(code == 1 && errors.contains("has changed"), "{errors}");
+}

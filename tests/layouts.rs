@@ -205,7 +205,7 @@ fn the_readers_of_one_small_tensor_do_not_pile_on_its_tiles() {
     let readers: String = (0..6000).map(|at| format!("%r{at} = Cos(%x)\n")).collect();
     let operands: Vec<String> = (0..6000).map(|at| format!("%r{at}")).collect();
     let source = format!(
-        "input %x: f32[64]\n{readers}%out = Opaque({}) {{outputs=[], cycles=1}}",
+        "input %x: f32[64]\n{readers}Opaque({}) {{outputs=[], cycles=1}}",
         operands.join(", ")
     );
     assert!(lower(graph(&source), &Options::default()).unwrap().peak_tile_bytes()[0] < 80_000);

@@ -123,3 +123,23 @@ fn any_other_op_that_is_too_large_is_named() {
     let message = Shortfall(&lower(graph(source), &small_tiles(None, 3000)).unwrap()).to_string();
     assert!(message.contains("Softmax \"probabilities\" alone needs 32768 bytes"), "{message}");
 }
+
+#[test]
+fn requests_on_a_lowered_graph_are_honoured_or_refused() {
+    let once = lower(with_weights(&layers(2)), &small_tiles(None, 9000)).unwrap();
+    let again = |options: &Options| lower(once.graph().clone(), options);
+    let mut options = small_tiles(None, 9000);
+    options.weights = tilewright::passes::Residence::OffChip.into();
+    assert!(checked(once.graph(), &options).graph().to_string().contains("RemoteLoad"));
+    options.pins.push(("1/up".parse().unwrap(), 1));
+    assert!(again(&options).unwrap_err().to_string().contains("already placed"));
+    let advice = Shortfall(&again(&small_tiles(None, 1500)).unwrap()).to_string();
+    assert!(advice.contains("Remedy: with no pins or earlier placement"), "{advice}");
+}
+
+#[test]
+fn a_pin_that_keeps_a_weight_from_being_split_is_named_as_the_remedy() {
+    let source = "input %x: f32[2, 32]\nweight %w: f32[32, 128]\n%out = MatMul(%x, %w) pin(ipu=0)\noutput %out";
+    let advice = Shortfall(&lower(graph(source), &small_tiles(None, 1500)).unwrap()).to_string();
+    assert!(advice.contains("Remedy: with no pins"), "{advice}");
+}

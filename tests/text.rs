@@ -147,7 +147,10 @@ fn file_references_follow_the_text() -> Result<()> {
     let graph = parse_with(text, &Registry::default(), &home)?;
 
     let moved = print_for(&graph, &away);
-    assert!(moved.contains("file(\"../home/w.bin\", 4)") && moved.contains("[0, 1]"), "{moved}");
+    assert!(
+        moved.contains("file(\"../home/w.bin\", 4, size=") && moved.contains("[0, 1]"),
+        "{moved}"
+    );
     std::fs::write(away.join("graph.tw"), &moved).unwrap();
     let reopened = open(away.join("graph.tw"))?;
     assert_eq!(print_for(&reopened, &away), moved);

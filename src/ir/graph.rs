@@ -7,7 +7,8 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 use smallvec::SmallVec;
 
 use super::{
-    Call, CallId, Origin, OriginId, Placement, Provenance, TensorLocation, Weight, WeightId,
+    Call, CallId, Origin, OriginId, Placement, Provenance, TensorLocation, Weight, WeightData,
+    WeightId,
 };
 use crate::id::{Interner, id};
 use crate::ops::{
@@ -167,6 +168,15 @@ impl Graph {
     /// A tensor's type.
     pub fn type_of(&self, tensor: TensorId) -> &TensorType {
         &self.types[self.tensors[tensor].ty]
+    }
+
+    /// The files that hold its weights' data.
+    pub fn data_files(&self) -> impl Iterator<Item = &std::path::Path> {
+        let files = self.weights.values().filter_map(|weight| match &weight.data {
+            WeightData::File { file, .. } => Some(file.path()),
+            _ => None,
+        });
+        files.collect::<indexmap::IndexSet<_>>().into_iter()
     }
 
     /// The op that makes a tensor.

@@ -135,7 +135,9 @@ impl Printer<'_> {
             WeightData::Inline(bytes) => write!(f, " = hex(\"{}\")", hex(bytes)),
             WeightData::File { file, offset } => {
                 let path = (self.refer)(file.path());
-                write!(f, " = file({}, {offset})", quoted(&path.to_string_lossy()))
+                write!(f, " = file({}, {offset}", quoted(&path.to_string_lossy()))?;
+                file.size().map_or(Ok(()), |size| write!(f, ", size={size}"))?;
+                f.write_str(")")
             }
         }
     }

@@ -163,12 +163,14 @@ pub struct DataFile {
     path: PathBuf,
     open: Box<dyn Fn() -> Result<Bytes> + Send + Sync>,
     contents: OnceLock<Bytes>,
+    /// The size that the file had when offsets into it were recorded.
+    pub(crate) recorded_size: Option<u64>,
 }
 
 impl DataFile {
     /// A file that the text form refers to as `path`, and whose contents `open` gives.
     pub fn new(path: PathBuf, open: impl Fn() -> Result<Bytes> + Send + Sync + 'static) -> Self {
-        Self { path, open: Box::new(open), contents: OnceLock::new() }
+        Self { path, open: Box::new(open), contents: OnceLock::new(), recorded_size: None }
     }
 
     /// The path that the text form refers to.
@@ -176,11 +178,22 @@ impl DataFile {
         &self.path
     }
 
+    /// The size to record beside an offset, unless the file is absent.
+    pub(crate) fn size(&self) -> Option<u64> {
+        self.recorded_size.or_else(|| Some(self.contents().ok()?.len() as u64))
+    }
+
     fn contents(&self) -> Result<&Bytes> {
         if let Some(contents) = self.contents.get() {
             return Ok(contents);
         }
         let contents = (self.open)()?;
+        if let Some(size) = self.recorded_size.filter(|&size| size != contents.len() as u64) {
+            let (path, now) = (self.path.display(), contents.len());
+            return Err(Error::Data(format!(
+                "{path} has changed from {size} bytes to {now}, so offsets into it are stale; lower the model again"
+            )));
+        }
         Ok(self.contents.get_or_init(|| contents))
     }
 }

@@ -8,10 +8,9 @@ use crate::target::Device;
 /// A sentence that gives the first change that was tried and fits, or says that none does.
 pub(super) fn advise(graph: &Graph, options: &Options) -> String {
     let _span = tracing::info_span!("find-remedy").entered();
-    let is_pinned = graph
-        .order()
-        .iter()
-        .any(|&op| graph[op].pinned.ipu.is_some() || graph[op].pinned.stage.is_some());
+    let is_pinned = graph.order().iter().any(|&op| {
+        graph[op].placed.or(graph[op].pinned).ipu.is_some() || graph[op].pinned.stage.is_some()
+    });
     let with = |change: &dyn Fn(&mut Options)| {
         let mut options = Options { check: false, ..options.clone() };
         change(&mut options);
@@ -35,7 +34,7 @@ pub(super) fn advise(graph: &Graph, options: &Options) -> String {
             false,
         ),
         (
-            "no pins",
+            "no pins or earlier placement",
             is_pinned || !options.pins.is_empty(),
             with(&|options| {
                 any_ipus(options);
@@ -50,6 +49,12 @@ pub(super) fn advise(graph: &Graph, options: &Options) -> String {
             false,
         ),
         (
+            "--weights on-chip",
+            options.weights.location.is_remote(),
+            with(&|options| (options.weights, options.optimizer_state) = Default::default()),
+            false,
+        ),
+        (
             "no --micro-batches",
             options.batching.micro_batches.is_some(),
             with(&|options| options.batching.micro_batches = None),
@@ -60,7 +65,9 @@ pub(super) fn advise(graph: &Graph, options: &Options) -> String {
     for (change, _, options, drops_pins) in changes.into_iter().filter(|change| change.1) {
         let mut graph = graph.clone();
         if drops_pins {
-            graph.ops.values_mut().for_each(|op| op.pinned = Placement::default());
+            graph.ops.values_mut().for_each(|op| {
+                (op.pinned, op.placed) = (Placement::default(), Placement::default())
+            });
         }
         if let Ok(program) = fit(&Lowering::new(graph, &options), &mut ())
             && program.fits()

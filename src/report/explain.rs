@@ -40,6 +40,14 @@ pub fn explain(program: &Program, name: &str) -> Result<String> {
             !names.tensors[id].is_empty() && (names.tensors[id] == name || graph[id].name == name)
         })
         .collect();
+    // An output may be another tensor under a second name.
+    let stored = graph
+        .outputs()
+        .iter()
+        .filter(|port| port.name == name)
+        .filter_map(|port| graph.producer(port.tensor));
+    let tensors =
+        if tensors.is_empty() { stored.map(|op| graph[op].inputs[0]).collect() } else { tensors };
     let ops: Vec<_> = graph
         .order()
         .iter()

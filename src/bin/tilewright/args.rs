@@ -146,7 +146,7 @@ pub struct ModelArgs {
     tiles_per_ipu: Option<u32>,
     /// Overrides for the device's figures
     #[arg(long, value_name = "FILE.toml")]
-    target: Option<PathBuf>,
+    pub target: Option<PathBuf>,
     /// Bind a symbolic input dimension; repeatable
     #[arg(long = "dim", value_name = "NAME=N", value_parser = binding::<usize>)]
     pub dims: Vec<(String, usize)>,

@@ -49,6 +49,28 @@ fn is_text(path: &Path) -> bool {
         && { starts_as_text }()
 }
 
+/// Refuses an output that would replace one of `inputs`, the target file, or a file of weights.
+pub fn protect_inputs(
+    output: Option<&Path>,
+    args: &ModelArgs,
+    graph: &Graph,
+    inputs: &[&Path],
+) -> Result<()> {
+    let Some(output) =
+        output.and_then(|path| fs::canonicalize(path).ok()).filter(|path| path.is_file())
+    else {
+        return Ok(());
+    };
+    let mut inputs = inputs.iter().copied().chain(args.target.as_deref()).chain(graph.data_files());
+    match inputs.find(|input| fs::canonicalize(input).is_ok_and(|input| input == output)) {
+        Some(input) => Err(Error::Io(format!(
+            "the output would replace the input {}; name another file",
+            input.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub fn folder_of(file: Option<&Path>) -> &Path {
     file.and_then(Path::parent)
         .filter(|folder| !folder.as_os_str().is_empty())

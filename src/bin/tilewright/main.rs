@@ -65,6 +65,12 @@ fn require_fit(program: &Program) -> Result<()> {
 fn lower(args: &LowerArgs) -> Result<()> {
     let (program, model) = lower_model(&args.model, None)?;
     let (source, output) = (&args.model.model, args.output.as_deref());
+    match (args.emit, &model) {
+        // Each of these keeps all of the model, so it may replace the model. The first guards itself.
+        (Emit::Onnx, Some(_)) => {}
+        (Emit::Ir, None) => files::protect_inputs(output, &args.model, program.graph(), &[])?,
+        _ => files::protect_inputs(output, &args.model, program.graph(), &[source])?,
+    }
     let _span = tracing::info_span!("write").entered();
     match (args.emit, &model) {
         (Emit::Summary, _) if output.is_none() => {
@@ -104,6 +110,12 @@ fn run(args: &RunArgs) -> Result<()> {
     let mut inputs = read_npz(&args.inputs)?;
     let mut expected = args.expect.as_ref().map(read_npz).transpose()?;
     let program = Arc::new(lower_model(&args.model, Some(&inputs))?.0);
+    let read: Vec<_> = [&args.model.model, &args.inputs]
+        .into_iter()
+        .chain(&args.expect)
+        .map(|path| path.as_path())
+        .collect();
+    files::protect_inputs(args.outputs.as_deref(), &args.model, program.graph(), &read)?;
     require_fit(&program)?;
     convert_arrays(&mut inputs, &program.input_types())?;
     if let Some(expected) = &mut expected {
@@ -127,7 +139,10 @@ fn run(args: &RunArgs) -> Result<()> {
 
 fn opt(args: &OptArgs) -> Result<()> {
     let options = args.model.options()?;
-    let mut lowering = Lowering::new(files::read_model(&args.model, None)?.0, &options);
+    let (graph, model) = files::read_model(&args.model, None)?;
+    let source = model.map(|_| args.model.model.as_path());
+    files::protect_inputs(args.output.as_deref(), &args.model, &graph, source.as_slice())?;
+    let mut lowering = Lowering::new(graph, &options);
     for &pass in &args.passes {
         let time = lowering.run(pass)?;
         PrintAfter(&args.model).after_pass(pass, lowering.graph(), time)?;

@@ -16,6 +16,8 @@ use crate::ops::{Attributes, Registry, Types};
 use crate::tensor::TensorType;
 use crate::{Error, Result};
 
+/// A file's path and recorded size.
+type FileKey<'a> = (Cow<'a, str>, Option<u64>);
 type Tensors<'a> = HashMap<Cow<'a, str>, TensorId>;
 
 /// A tensor's name where it is defined.
@@ -37,7 +39,7 @@ pub(super) struct Parser<'a> {
     /// The names of the inputs, outputs and weights so far, each with which of those it is.
     public_names: HashSet<(&'static str, Cow<'a, str>)>,
     labels: HashMap<u32, OriginId>,
-    files: HashMap<Cow<'a, str>, Arc<DataFile>>,
+    files: HashMap<FileKey<'a>, Arc<DataFile>>,
 }
 
 impl<'a> Parser<'a> {
@@ -200,9 +202,19 @@ impl<'a> Parser<'a> {
             WeightData::Inline(cursor.hex(ty)?.into())
         } else if cursor.eat("file")? {
             cursor.expect("(")?;
-            let file = self.files.entry(cursor.string()?);
-            let file = file.or_insert_with_key(|path| data_file(self.folder.join(&**path)).into());
+            let path = cursor.string()?;
             let offset = if cursor.eat(",")? { cursor.number("an offset in bytes")? } else { 0 };
+            let mut size = None;
+            if cursor.eat(",")? {
+                cursor.expect("size")?;
+                cursor.expect("=")?;
+                size = Some(cursor.number("the file's size in bytes")?);
+            }
+            let file = self.files.entry((path, size)).or_insert_with_key(|(path, size)| {
+                let mut file = data_file(self.folder.join(&**path));
+                file.recorded_size = *size;
+                file.into()
+            });
             WeightData::File { file: file.clone(), offset }
         } else {
             return Err(cursor.expected("values in `[]`, `file`, `hex`, `same` or `part`"));

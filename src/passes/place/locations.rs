@@ -27,10 +27,7 @@ fn locate_weights(graph: &mut Graph, options: &Options) {
         read_in_cycle.extend(graph[op].inputs.iter().copied());
     }
     for (tensor, weight) in graph.weight_tensors() {
-        if graph[tensor].location.is_none()
-            && graph[tensor].placed.ipu.is_none()
-            && !graph[weight].is_constant
-        {
+        if graph[tensor].location.is_none() && !graph[weight].is_constant {
             let settings = if read_in_cycle.contains(tensor) {
                 &options.weights
             } else {

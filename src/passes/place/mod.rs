@@ -69,7 +69,8 @@ pub(super) fn run(
     check_pins(graph, stated.unwrap_or(MAX_IPUS))?;
     graph.check_phases(options.batching)?;
     let is_stale = |op: &Op| {
-        op.placed.stage.is_some() != is_pipelined
+        op.placed.ipu.is_none()
+            || op.placed.stage.is_some() != is_pipelined
             || (op.moves_as::<IoTileCopy>() && device.io_tiles() == 0)
     };
     if graph.order().iter().any(|&op| graph[op].is_bridge() && is_stale(&graph[op])) {
@@ -78,7 +79,7 @@ pub(super) fn run(
     training::separate_phases(graph)?;
     locations::resolve(graph, options)?;
     oversized::split_weights(graph, capacity)?;
-    placed.too_large = oversized::too_large(graph, capacity).map(|(op, bytes)| {
+    placed.too_large = oversized::too_large(graph, capacity).filter(|&(op, _)| !oversized::only_pins_prevent_split(graph, op)).map(|(op, bytes)| {
         let op = graph.describe(op);
         format!("No remedy fits: {op} alone needs {bytes} bytes, and an IPU has {capacity}. Make its tensors smaller, or cut it into several ops.")
     });

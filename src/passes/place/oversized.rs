@@ -43,6 +43,11 @@ pub(super) fn too_large(graph: &Graph, capacity: u64) -> Option<(OpId, u64)> {
         .find(|&(_, bytes)| bytes > capacity)
 }
 
+/// Whether the op's weight could be cut if the op were free to move.
+pub(super) fn only_pins_prevent_split(graph: &Graph, op: OpId) -> bool {
+    graph[op].pinned != Placement::default() && Split::of(graph, op).is_some()
+}
+
 /// Types are few, so this spares most graphs a pass over their ops.
 fn may_be_too_large(graph: &Graph, capacity: u64) -> bool {
     graph.types.values().any(|ty| ty.bytes() > capacity / 4)
@@ -66,6 +71,7 @@ pub(super) fn split_weights(graph: &mut Graph, capacity: u64) -> Result<()> {
             graph[op].pinned == Placement::default() && graph[op].placed == Placement::default();
         let is_large = |split: &Split| {
             !updated.contains(split.weight)
+                && split.column_bytes(graph) as f64 <= PART_SHARE * capacity as f64
                 && graph.type_of(split.weight).bytes() as f64 > PART_SHARE * capacity as f64
         };
         match (is_free && least_bytes(graph, op) > capacity)
@@ -119,6 +125,12 @@ impl Split {
             weight_axis,
             output_axis,
         })
+    }
+
+    /// The size of the smallest part.
+    fn column_bytes(&self, graph: &Graph) -> u64 {
+        let ty = graph.type_of(self.weight);
+        ty.bytes() / ty.shape[self.weight_axis] as u64
     }
 
     fn apply(

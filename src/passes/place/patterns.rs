@@ -6,6 +6,7 @@ use regex_lite::Regex;
 
 use crate::error::report_all;
 use crate::ir::{Graph, OpId, Placement};
+use crate::ops::Access;
 use crate::{Error, Result};
 
 /// A regular expression that picks the ops in whose names it occurs. An op's names are those of
@@ -72,6 +73,17 @@ pub(super) fn apply_pins(graph: &mut Graph, pins: &[(NamePattern, u32)]) -> Resu
             .collect();
         if ops.is_empty() {
             problems.push(pattern.no_match(graph));
+        }
+        let is_elsewhere = |&&op: &&OpId| {
+            graph[op].access != Access::View
+                && graph[op].placed.ipu.is_some_and(|placed| placed != *ipu)
+                && pins
+                    .iter()
+                    .rfind(|pin| pin.0.find(graph, op).is_some())
+                    .is_some_and(|last| last.1 == *ipu)
+        };
+        if let Some(&op) = ops.iter().find(is_elsewhere) {
+            problems.push(format!("{pattern} cannot move {}, which is already placed; lower the original model instead", graph.describe(op)));
         }
         ops.into_iter().for_each(|op| graph.pin(op, Placement::ipu(*ipu)));
     }
