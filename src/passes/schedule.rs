@@ -13,7 +13,7 @@ use crate::ir::{Graph, OpId, TensorId};
 use crate::layout::VariableId;
 use crate::ops::{Access, Accumulate, IpuCopy, Piece, ReduceScatter, Stash};
 use crate::solve::Stop;
-use crate::solve::order::{Buffer, Problem, Tasks, order};
+use crate::solve::order::{Budget, Buffer, Problem, Tasks, order};
 
 /// Returns the least conclusive reason for which the solver stopped.
 pub(super) fn run(graph: &mut Graph, unwound: &Unwound, effort: u32) -> Stop {
@@ -57,11 +57,12 @@ pub(super) fn run(graph: &mut Graph, unwound: &Unwound, effort: u32) -> Stop {
         .collect();
     // Only the highest run on an IPU matters, so the others need only get below it.
     runs.sort_by_key(|(run, _)| Reverse(run.problem.given_peak()));
+    let budget = Budget { effort, tasks: runs.iter().map(|(run, _)| run.problem.len()).sum() };
     let mut peaks = BTreeMap::new();
     let mut stop = Stop::BoundMet;
     for (run, ops) in runs {
         let peak = peaks.entry(ipu(ops[0])).or_insert(0);
-        let ordered = order(&run.problem, *peak, effort);
+        let ordered = order(&run.problem, *peak, budget);
         *peak = ordered.peak.max(*peak);
         stop = stop.max(ordered.stop);
         run.arrange(&ordered.order, ops);

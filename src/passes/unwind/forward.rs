@@ -34,20 +34,28 @@ impl Unwinder<'_> {
             Access::Transfer if op.operator.is::<IpuCopy>() => {
                 let _span = tracing::debug_span!("prepare-destinations").entered();
                 for (&input, &output) in op.inputs.iter().zip(&op.outputs) {
-                    let (source, dtype) =
-                        (self.view(input).clone(), self.graph.type_of(input).dtype);
-                    let copy = self.out.layouts.prepare_copy(
-                        &source,
-                        dtype,
-                        self.virtual_graph_of(output),
-                        self.device,
-                    );
-                    self.set_view(output, copy.destination, LayoutReason::Like(input));
-                    self.out.pairs.insert(output, copy.pair);
+                    self.prepare_destination(input, output);
                 }
             }
             _ => self.out.computes[id] = Some(Compute::default()),
         }
+    }
+
+    fn prepare_destination(&mut self, input: TensorId, output: TensorId) {
+        let (source, dtype) = (self.view(input).clone(), self.graph.type_of(input).dtype);
+        let graph = self.virtual_graph_of(output);
+        let (tiles, layouts) = (self.tiles(graph), &mut self.out.layouts);
+        let copy = layouts.prepare_copy(&source, dtype, graph, self.device);
+        // Parts of one variable arrive packed, and would all start where that variable does.
+        if let Some(packed) =
+            copy.destination.variables().next().filter(|_| !layouts.covers(&source))
+        {
+            let mapping = layouts[packed].site.mapping;
+            layouts.variables[packed].site.first_tile =
+                self.cursors.next(layouts, mapping, dtype, (graph, tiles), false);
+        }
+        self.set_view(output, copy.destination, LayoutReason::Like(input));
+        self.out.pairs.insert(output, copy.pair);
     }
 
     pub(super) fn planned_output(&self, op: OpId) -> Option<Form> {

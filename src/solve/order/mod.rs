@@ -50,7 +50,7 @@ pub(crate) struct Tasks {
 /// might be moved off the peak: few in a chain of layers, and dozens in a wide graph.
 const STEPS_PER_TASK: u64 = 64;
 const MOST_AVOIDABLE_BUFFERS: u64 = 32;
-/// The most steps at an effort of 1, whatever the size.
+/// The most steps at an effort of 1, for all the problems of one graph together.
 const MOST_STEPS: u64 = 150_000_000;
 /// A pilot search takes one part in this many. Only if it gains does the full search follow.
 const PILOT_SHARE: u64 = 8;
@@ -63,12 +63,21 @@ pub(crate) struct Ordered {
     pub stop: Stop,
 }
 
+/// How long a search may go on.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget {
+    /// Multiplies the steps.
+    pub effort: u32,
+    /// The tasks of all the problems that share it.
+    pub tasks: usize,
+}
+
 /// An order with a low peak. A peak of `enough` is as good as any lower one.
 ///
-/// Without priorities, it is never worse than the given order. `effort` multiplies the budget.
-pub(crate) fn order(problem: &Problem, enough: u64, effort: u32) -> Ordered {
+/// Without priorities, it is never worse than the given order.
+pub(crate) fn order(problem: &Problem, enough: u64, budget: Budget) -> Ordered {
     let mut best = Best { problem, schedule: None, goal: enough as i64 };
-    let stop = best.search(effort.into());
+    let stop = best.search(budget);
     let Schedule { order, peak, .. } = best.schedule.unwrap_or_default();
     Ordered { order, peak: peak as u64, stop }
 }
@@ -81,7 +90,7 @@ struct Best<'a> {
 }
 
 impl Best<'_> {
-    fn search(&mut self, effort: u64) -> Stop {
+    fn search(&mut self, budget: Budget) -> Stop {
         let problem = self.problem;
         let priorities = &problem.tasks.priority;
         let is_free = priorities.windows(2).all(|pair| pair[0].total_cmp(&pair[1]).is_eq());
@@ -99,16 +108,17 @@ impl Best<'_> {
         if merge::merged(problem).is_some_and(|order| self.offer(problem.measure(order))) {
             return Stop::BoundMet;
         }
-        self.improve(effort)
+        self.improve(budget)
     }
 
     /// Tightens the bound, and anneals if a real gap is left.
-    fn improve(&mut self, effort: u64) -> Stop {
+    fn improve(&mut self, budget: Budget) -> Stop {
         let (problem, start) = (self.problem, self.schedule.clone().unwrap_or_default());
         let (cut, peak) = (Cut::at_summit(problem, &start), start.peak);
         let width = cut.avoidable_buffers.min(MOST_AVOIDABLE_BUFFERS);
-        let steps =
-            (STEPS_PER_TASK * problem.len() as u64 * width * width).min(MOST_STEPS) * effort;
+        let per_task = (STEPS_PER_TASK * width * width).min(MOST_STEPS / budget.tasks as u64);
+        let effort = u64::from(budget.effort);
+        let steps = per_task * problem.len() as u64 * effort;
         self.goal = self.goal.max(cut.least_bytes(problem, steps / PILOT_SHARE));
         if peak <= self.goal {
             return Stop::BoundMet;

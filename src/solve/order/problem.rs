@@ -59,7 +59,7 @@ impl Problem {
         self.given.peak as u64
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.rise.len()
     }
 

@@ -71,6 +71,10 @@ fn checked_peak(tasks: &Tasks, order: &[u32]) -> u64 {
     peak
 }
 
+fn alone(problem: &Problem, effort: u32) -> Budget {
+    Budget { effort, tasks: problem.len() }
+}
+
 #[test]
 fn small_graphs_match_brute_force() {
     let mut random = Random(7);
@@ -78,7 +82,7 @@ fn small_graphs_match_brute_force() {
     for case in 0..300 {
         let tasks = random_graph(&mut random, 1 + case % 9);
         let (least, problem) = (optimum(&tasks), Problem::new(tasks));
-        let ordered = order(&problem, 0, 4);
+        let ordered = order(&problem, 0, alone(&problem, 4));
         assert_eq!(ordered.peak, checked_peak(&problem.tasks, &ordered.order));
         assert!(ordered.peak <= problem.given_peak());
         if problem.given_peak() > 0 {
@@ -126,7 +130,7 @@ fn priorities_hold_exactly() {
         let mut tasks = random_graph(&mut random, 12);
         tasks.priority.fill_with(|| levels[random.below(levels.len())]);
         let problem = Problem::new(tasks);
-        checked_peak(&problem.tasks, &order(&problem, 0, 1).order);
+        checked_peak(&problem.tasks, &order(&problem, 0, alone(&problem, 1)).order);
     }
 }
 
@@ -134,7 +138,7 @@ fn priorities_hold_exactly() {
 fn an_order_that_is_low_enough_is_kept() {
     for count in [0, 20] {
         let problem = Problem::new(random_graph(&mut Random(1), count));
-        let ordered = order(&problem, problem.given_peak(), 1);
+        let ordered = order(&problem, problem.given_peak(), alone(&problem, 1));
         assert!(ordered.order.is_sorted() && ordered.stop == Stop::BoundMet);
     }
 }
@@ -146,6 +150,6 @@ fn one_buffer_may_have_very_many_readers() {
     let readers: Vec<u32> = (0..100_000).map(|_| add(&mut tasks, &[source], 8)).collect();
     readers.iter().fold(source, |sum, &reader| add(&mut tasks, &[sum, reader], 2));
     let problem = Problem::new(tasks);
-    assert_eq!(order(&problem, 0, 1).peak, 13);
+    assert_eq!(order(&problem, 0, alone(&problem, 1)).peak, 13);
     assert_eq!(merge::merged(&problem).unwrap().len(), problem.len());
 }

@@ -9,6 +9,7 @@
 //! ```
 
 mod intervals;
+mod row;
 mod shelves;
 
 use std::collections::BTreeSet;

@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, ops::Range};
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
+use super::row::Row;
 use super::{Item, Lifetime};
 
 /// How many shelves an item tries before it opens a new one. This keeps packing linear.
@@ -16,18 +16,17 @@ pub(crate) fn size_class(bytes: u64) -> u32 {
     4 * octave + (bytes >> (octave - 2)) as u32 % 4
 }
 
-type Members = SmallVec<[u32; 4]>;
-
 /// A band of addresses on every tile.
 pub(super) struct Shelf {
     pub bytes: u64,
     pub live: Lifetime,
 }
 
-/// The tiles of an item before it wraps, and after.
-fn arcs(item: &Item, tiles: u32) -> [Range<u32>; 2] {
+/// The tiles of an item before it wraps, and after if it does.
+fn arcs(item: &Item, tiles: u32) -> impl Iterator<Item = Range<u32>> + Clone {
     let end = item.first_tile + item.tiles;
-    [item.first_tile..end.min(tiles), 0..end.saturating_sub(tiles)]
+    let arcs = [item.first_tile..end.min(tiles), 0..end.saturating_sub(tiles)];
+    arcs.into_iter().filter(|arc| !arc.is_empty())
 }
 
 /// Stacks the items that are always live, tallest class first, and returns the top.
@@ -36,37 +35,29 @@ pub(super) fn stack_residents(items: &[Item], tiles: u32, offsets: &mut [[u64; 2
         (0..items.len() as u32).filter(|&at| items[at as usize].live.is_empty()).collect();
     order.sort_by_key(|&at| Reverse(size_class(items[at as usize].bytes)));
     let mut heights: Vec<u64> = Vec::new();
-    // The newest shelves that have room, each with its free tiles.
-    let mut open: Vec<(usize, Vec<Range<u32>>)> = Vec::new();
+    // The newest shelves that have room, each with how many tiles it has left.
+    let mut open: Vec<(usize, Row, u32)> = Vec::new();
     for &at in &order {
         let item = &items[at as usize];
-        for (side, arc) in
-            arcs(item, tiles).into_iter().enumerate().filter(|(_, arc)| !arc.is_empty())
-        {
-            let holds = |free: &Range<u32>| free.start <= arc.start && arc.end <= free.end;
-            let found = open
-                .iter()
-                .enumerate()
-                .find_map(|(row, (_, free))| Some((row, free.iter().position(holds)?)));
-            let (row, gap) = found.unwrap_or_else(|| {
+        for (side, arc) in arcs(item, tiles).enumerate() {
+            let width = arc.end - arc.start;
+            let found =
+                open.iter().position(|(_, row, left)| *left >= width && row.is_free(&arc, 0));
+            let found = found.unwrap_or_else(|| {
                 if open.len() == SHELVES_TRIED {
                     open.remove(0);
                 }
-                open.push((heights.len(), std::iter::once(0..tiles).collect()));
+                open.push((heights.len(), Row::default(), tiles));
                 heights.push(0);
-                (open.len() - 1, 0)
+                open.len() - 1
             });
-            let (shelf, free) = &mut open[row];
-            let gap = free.swap_remove(gap);
-            free.extend(
-                [gap.start..arc.start, arc.end..gap.end]
-                    .into_iter()
-                    .filter(|rest| !rest.is_empty()),
-            );
+            let (shelf, row, left) = &mut open[found];
+            row.take(&arc, u32::MAX);
+            *left -= width;
             heights[*shelf] = heights[*shelf].max(item.bytes);
             offsets[at as usize][side] = *shelf as u64;
-            if free.is_empty() {
-                open.remove(row);
+            if *left == 0 {
+                open.remove(found);
             }
         }
     }
@@ -86,37 +77,32 @@ pub(super) fn group_transients(items: &[Item], tiles: u32) -> (Vec<Shelf>, Vec<(
         (0..items.len() as u32).filter(|&at| !items[at as usize].live.is_empty()).collect();
     order.sort_by_key(|&at| items[at as usize].live[0].0);
     let mut shelves: Vec<Shelf> = Vec::with_capacity(order.len());
-    // For each class, the newest shelves with the items on them that may still be live. Items
-    // that wait for the next cycle keep to themselves, or their shelves would never close.
-    let mut open: FxHashMap<(u32, usize), Vec<(u32, Members)>> = FxHashMap::default();
-    let overlap = |left: &Item, right: &Item| {
-        (right.first_tile + tiles - left.first_tile) % tiles < left.tiles
-            || (left.first_tile + tiles - right.first_tile) % tiles < right.tiles
-    };
-    let last_of = |at: u32| items[at as usize].live.last().map_or(0, |range| range.1);
+    // For each class, the newest shelves on which something is still live. Items that wait for
+    // the next cycle keep to themselves, or their shelves would never close.
+    let mut open: FxHashMap<(u32, usize), Vec<(u32, Row)>> = FxHashMap::default();
+    let last_of = |live: &Lifetime| live.last().map_or(0, |range| range.1);
     let place = |at: u32| {
         let item = &items[at as usize];
-        let new = shelves.len() as u32;
+        let (new, now, arcs) = (shelves.len() as u32, item.live[0].0, arcs(item, tiles));
         if 2 * item.tiles <= tiles {
             let open = open.entry((size_class(item.bytes), item.live.len())).or_default();
-            open.retain_mut(|(_, members)| {
-                members.retain(|&mut member| last_of(member) >= item.live[0].0);
-                !members.is_empty()
+            open.retain(|&(id, _)| last_of(&shelves[id as usize].live) >= now);
+            let found =
+                open.iter().position(|(_, row)| arcs.clone().all(|arc| row.is_free(&arc, now)));
+            let found = found.unwrap_or_else(|| {
+                if open.len() == SHELVES_TRIED / 4 {
+                    open.remove(0);
+                }
+                open.push((new, Row::default()));
+                open.len() - 1
             });
-            let has_room = |members: &[u32]| {
-                members.iter().rev().all(|&other| !overlap(item, &items[other as usize]))
-            };
-            if let Some((id, members)) = open.iter_mut().find(|(_, members)| has_room(members)) {
-                members.push(at);
-                let shelf = &mut shelves[*id as usize];
+            let (id, row) = &mut open[found];
+            arcs.for_each(|arc| row.take(&arc, last_of(&item.live)));
+            if let Some(shelf) = shelves.get_mut(*id as usize) {
                 shelf.bytes = shelf.bytes.max(item.bytes);
                 join(&mut shelf.live, &item.live);
                 return (at, *id);
             }
-            if open.len() == SHELVES_TRIED / 4 {
-                open.remove(0);
-            }
-            open.push((new, [at].into_iter().collect()));
         }
         shelves.push(Shelf { bytes: item.bytes, live: item.live.clone() });
         (at, new)

@@ -44,7 +44,7 @@ impl<'a> Orders<'a> {
     fn with_late_sources(&self, order: Vec<u32>) -> Vec<u32> {
         let stays =
             |&node: &u32| !self.predecessors[node].is_empty() || self.successors[node].is_empty();
-        post_order(&self.predecessors, order.into_iter().filter(stays), 0)
+        post_order(&self.predecessors, order.into_iter().filter(stays), FORWARDS)
     }
 
     /// Reorders as little as it can, so that some cuts put every node in a part that it may go to.
@@ -61,8 +61,11 @@ impl<'a> Orders<'a> {
     }
 }
 
-/// Each node after all that its `edges` reach. Turn 0 takes a node's edges forwards, turn 1
-/// backwards, and the others from a scattered start.
+/// The ways to take a node's edges. Backwards comes first, as it differs most from the given order.
+const BACKWARDS: u32 = 0;
+const FORWARDS: u32 = 1;
+
+/// Each node after all that its `edges` reach. Other turns take edges from a scattered start.
 fn post_order(edges: &Lists, roots: impl Iterator<Item = u32>, turn: u32) -> Vec<u32> {
     let mut order = Vec::with_capacity(edges.len());
     let mut is_seen = vec![false; edges.len()];
@@ -79,8 +82,8 @@ fn post_order(edges: &Lists, roots: impl Iterator<Item = u32>, turn: u32) -> Vec
                 continue;
             }
             let next = list[match turn {
-                0 => *taken,
-                1 => list.len() - 1 - *taken,
+                FORWARDS => *taken,
+                BACKWARDS => list.len() - 1 - *taken,
                 _ => (*taken + (scatter(*node, turn) >> 40) as usize) % list.len(),
             }];
             *taken += 1;

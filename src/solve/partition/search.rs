@@ -12,6 +12,9 @@ const BASE_STEPS: u64 = 4_000_000;
 const STEPS_PER_ITEM: u64 = 12;
 /// How many orders one unit of effort tries, when the graph is small enough.
 const ORDERS: u64 = 8;
+/// The given order and both depth-first ones are tried whatever they cost: a wide graph's given
+/// order can be far from any good split.
+const FEWEST_ORDERS: usize = 3;
 /// Loads or overflows that differ by less than one in this many count as equal.
 const PRECISION: u64 = 2048;
 
@@ -57,7 +60,7 @@ impl<'a> Search<'a> {
             tally: Tally::new(workload),
             limits: Limits { budgets, overflow: 0, load: None, width },
             lines: Vec::new(),
-            most_lines: (sweeps / 16).min(ORDERS * effort.min(16)).max(1) as usize,
+            most_lines: ((sweeps / 16).min(ORDERS * effort.min(16)) as usize).max(FEWEST_ORDERS),
             most_steps,
         }
     }
@@ -164,7 +167,7 @@ impl<'a> Search<'a> {
             best = self.lighten(line, best);
             if is_near(best.heaviest(), self.least_load()) {
                 return (best, Stop::BoundMet);
-            } else if self.is_spent() {
+            } else if self.has_no_steps_for(line + 1) {
                 return (best, Stop::BudgetSpent);
             }
         }
@@ -195,7 +198,7 @@ impl<'a> Search<'a> {
         let mut is_promising = line == 0;
         loop {
             let high = figure(&best);
-            if is_near(high, low) || (line > 0 && self.is_spent()) {
+            if is_near(high, low) || self.has_no_steps_for(line) {
                 return best;
             }
             let probe = match is_promising {
@@ -247,6 +250,10 @@ impl<'a> Search<'a> {
         let cycles = self.workload.nodes.iter().map(|node| node.cycles);
         let even = cycles.clone().sum::<u64>().div_ceil(self.limits.budgets.len() as u64);
         cycles.fold(even, u64::max)
+    }
+
+    fn has_no_steps_for(&self, line: usize) -> bool {
+        line >= FEWEST_ORDERS && self.is_spent()
     }
 
     fn is_spent(&self) -> bool {
