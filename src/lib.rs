@@ -49,3 +49,10 @@ pub use error::{Error, Result};
 pub use ir::{Builder, Graph};
 pub use passes::{Cancel, Options, lower};
 pub use program::Program;
+
+/// The manual's Rust examples run as doctests.
+#[cfg(all(doctest, feature = "onnx"))]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/onnx.md")]
+#[doc = include_str!("../docs/targets.md")]
+mod manual {}

@@ -91,7 +91,8 @@ fn target_files_override_figures() {
     let read = |text: &str| {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        tilewright::formats::read_target(&file, &Target::IPU2)
+        let device = tilewright::formats::read_device(&file, DeviceType::IpuModel2, None, None);
+        device.map(|device| device.target().clone())
     };
     assert_eq!(read(""), Ok(Target::IPU2));
     let small = ipu2_with(|t| (t.tiles_per_ipu, t.sync_cycles) = (8, 0));

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "files")]
 mod mapped;
+#[cfg(feature = "onnx")]
+mod model_file;
 #[cfg(feature = "files")]
 mod npz;
 #[cfg(feature = "onnx")]
@@ -10,7 +12,9 @@ pub mod onnx;
 mod target_file;
 pub mod text;
 
+#[cfg(feature = "onnx")]
+pub use model_file::ModelFile;
 #[cfg(feature = "files")]
 pub use npz::{read_npz, write_npz};
 #[cfg(feature = "files")]
-pub use target_file::read_target;
+pub use target_file::read_device;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::mapped::map_file;
 use crate::error::report_all;
-use crate::target::Target;
+use crate::target::{Device, DeviceType, Target};
 use crate::{Error, Result};
 
 /// Sets one figure, or gives `None` if the value is outside the figure's type.
@@ -35,10 +35,25 @@ const KEYS: &[(&str, Setter)] = keys!(
     sync_cycles
 );
 
-/// `base`, with the figures that the TOML file at `path` sets.
-/// [`Device::with_target`](crate::target::Device::with_target) checks their ranges.
-pub fn read_target(path: impl AsRef<Path>, base: &Target) -> Result<Target> {
-    let path = path.as_ref();
+/// [`Device::new`], with the figures that the TOML file at `path` sets.
+pub fn read_device(
+    path: impl AsRef<Path>,
+    kind: DeviceType,
+    ipus: Option<u32>,
+    tiles_per_ipu: Option<u32>,
+) -> Result<Device> {
+    let (path, device) = (path.as_ref(), Device::new(kind, ipus, tiles_per_ipu)?);
+    let target = read_target(path, device.target())?;
+    if let Some(tiles) = tiles_per_ipu.filter(|&tiles| tiles != target.tiles_per_ipu) {
+        let (path, other) = (path.display(), target.tiles_per_ipu);
+        return Err(Error::Device(format!(
+            "{tiles} tiles per IPU were asked for, but {path} has tiles_per_ipu = {other}; give one"
+        )));
+    }
+    device.with_target(target)
+}
+
+fn read_target(path: &Path, base: &Target) -> Result<Target> {
     let fail = |cause: String| Error::Device(format!("target file {}: {cause}", path.display()));
     let bytes = map_file(path)?;
     let text = str::from_utf8(&bytes).map_err(|_| fail("it is not UTF-8 text".into()))?;

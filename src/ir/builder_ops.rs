@@ -188,7 +188,7 @@ impl Builder {
 
     /// `x` surrounded by the scalar `filler`.
     #[track_caller]
-    pub fn pad_with(
+    pub(crate) fn pad_with(
         &mut self,
         mut x: TensorId,
         pads: &[(usize, usize)],

@@ -1,10 +1,9 @@
 //! Distinct names for the tensors and ops of a graph. Only output forms need them, so lowering
 //! never pays for them, and a generated name can never take a user's.
 
-use std::collections::{HashMap, HashSet};
-
 use compact_str::{CompactString, format_compact};
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
+use foldhash::{HashMap, HashSet};
 
 use super::{Graph, OpId, TensorId};
 
@@ -48,7 +47,7 @@ fn distinct<'a, K: EntityRef>(
     stem: impl Fn(K) -> CompactString,
 ) -> SecondaryMap<K, CompactString> {
     let mut names = SecondaryMap::new();
-    let mut taken: HashSet<CompactString> = HashSet::new();
+    let mut taken: HashSet<CompactString> = HashSet::default();
     let mut waiting = Vec::new();
     for (key, name) in given {
         if !name.is_empty() && taken.insert(name.into()) {
@@ -57,7 +56,7 @@ fn distinct<'a, K: EntityRef>(
             waiting.push((key, if name.is_empty() { stem(key) } else { name.into() }));
         }
     }
-    let mut suffixes: HashMap<CompactString, u32> = HashMap::new();
+    let mut suffixes: HashMap<CompactString, u32> = HashMap::default();
     for (key, stem) in waiting {
         let suffix = suffixes.entry(stem.clone()).or_default();
         let mut name = stem.clone();

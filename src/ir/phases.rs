@@ -39,7 +39,7 @@ impl Batching {
     }
 
     /// The axes that an array has before the model's own.
-    pub fn leading_axes(self) -> impl Iterator<Item = usize> {
+    pub(crate) fn leading_axes(self) -> impl Iterator<Item = usize> {
         [self.micro_batches, self.replicas].into_iter().flatten().map(|count| count.get() as usize)
     }
 

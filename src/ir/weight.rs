@@ -169,7 +169,10 @@ pub struct DataFile {
 
 impl DataFile {
     /// A file that the text form refers to as `path`, and whose contents `open` gives.
-    pub fn new(path: PathBuf, open: impl Fn() -> Result<Bytes> + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(
+        path: PathBuf,
+        open: impl Fn() -> Result<Bytes> + Send + Sync + 'static,
+    ) -> Self {
         Self { path, open: Box::new(open), contents: OnceLock::new(), recorded_size: None }
     }
 

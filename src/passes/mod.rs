@@ -3,6 +3,8 @@
 //! A pass changes nothing when it runs twice. It never times, verifies or prints: the driver does.
 
 mod allocate;
+#[cfg(test)]
+mod corruption_tests;
 mod driver;
 mod embedding;
 mod emit;

@@ -11,12 +11,12 @@ use pyo3::pybacked::PyBackedBytes;
 use super::arrays::{self, Given, Taken};
 use super::interrupt::interruptible;
 use super::options::Options;
+use crate::formats::ModelFile;
 use crate::formats::onnx::Model;
-use crate::formats::text;
-use crate::report::{Shortfall, Summary, explain, write_html, write_json};
+use crate::report::{Shortfall, Summary, explain, require_fit, write_html, write_json};
 use crate::runtime::{Executor, Simulator, convert_arrays};
 use crate::tensor::Arrays;
-use crate::{Error, Graph, Program, Result};
+use crate::{Graph, Program, Result};
 
 #[derive(FromPyObject)]
 pub enum Source {
@@ -25,22 +25,19 @@ pub enum Source {
 }
 
 fn read_graph(source: Source, examples: &[Given], options: &Options) -> Result<Graph> {
-    let model = match source {
-        Source::Path(path) if path.extension().is_some_and(|extension| extension == "tw") => {
-            return match options.dims.first() {
-                Some((name, _)) => Err(Error::Model(format!(
-                    "text IR has no symbolic dimensions, so {name:?} binds nothing"
-                ))),
-                None => text::open(&path),
-            };
+    let file = match source {
+        Source::Path(path) => ModelFile::open(path)?,
+        Source::Bytes(bytes) => {
+            ModelFile::Onnx(Model::from_bytes(Bytes::from_owner(bytes))?.into())
         }
-        Source::Path(path) => Model::open(path)?,
-        Source::Bytes(bytes) => Model::from_bytes(Bytes::from_owner(bytes))?,
     };
-    let examples = arrays::read(examples, &model.input_names()?)?;
-    let mut dims = options.dims.clone();
-    model.bind_dims(&examples, options.lowering.batching.leading_axes().count(), &mut dims)?;
-    model.import(&dims)
+    let examples = match &file {
+        ModelFile::Onnx(model) if !examples.is_empty() => {
+            arrays::read(examples, &model.input_names()?)?
+        }
+        _ => Arrays::new(),
+    };
+    file.import(&options.dims, &examples, options.lowering.batching)
 }
 
 #[pyfunction]
@@ -101,10 +98,7 @@ impl Lowered {
 
     fn run<'py>(&self, py: Python<'py>, inputs: Vec<Given>) -> PyResult<Vec<Taken<'py>>> {
         let outputs = interruptible(py, |cancel| {
-            if !self.program.fits() {
-                let message = format!("the model does not fit\n{}", Shortfall(&self.program));
-                return Err(Error::DoesNotFit(message.trim_end().to_owned()));
-            }
+            require_fit(&self.program)?;
             let mut inputs = arrays::read(&inputs, &self.input_names())?;
             convert_arrays(&mut inputs, &self.program.input_types())?;
             let mut simulator = self.simulator.lock().unwrap_or_else(PoisonError::into_inner);

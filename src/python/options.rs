@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::formats::onnx::Dims;
-use crate::formats::read_target;
+use crate::formats::read_device;
 use crate::ir::Batching;
 use crate::passes::Residence;
 use crate::target::Device;
@@ -46,16 +46,10 @@ impl Options {
         effort: u32,
         check: bool,
     ) -> PyResult<Self> {
-        let mut device = Device::new(device.parse()?, ipus, tiles_per_ipu)?;
-        if let Some(path) = target {
-            let target = read_target(&path, device.target())?;
-            if let Some(tiles) = tiles_per_ipu.filter(|&tiles| tiles != target.tiles_per_ipu) {
-                let (path, other) = (path.display(), target.tiles_per_ipu);
-                let cause = format!("tiles_per_ipu is {tiles}, but {path} says {other}; give one");
-                return Err(Error::Device(cause).into());
-            }
-            device = device.with_target(target)?;
-        }
+        let device = match target {
+            Some(path) => read_device(path, device.parse()?, ipus, tiles_per_ipu),
+            None => Device::new(device.parse()?, ipus, tiles_per_ipu),
+        }?;
         let mut options = crate::Options::new(device.with_io_tiles(io_tiles)?);
         let weights: Residence = weights.parse()?;
         (options.weights, options.optimizer_state) = (weights.into(), weights.into());

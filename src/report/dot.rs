@@ -5,7 +5,7 @@ use std::fmt;
 
 use cranelift_entity::{EntityRef, EntitySet};
 
-use super::units::bytes;
+use super::units::{bytes, visible};
 use crate::ir::{Names, TensorId};
 use crate::layout::CopyPair;
 use crate::program::{Action, Program, Step, Timing};
@@ -33,10 +33,8 @@ impl fmt::Display for Dot<'_> {
             let placed = graph[step.op].placed;
             // A copy has its sender's stage, which is no stage of the IPU that it fills.
             let runs = |number| {
-                program
-                    .stages()
-                    .iter()
-                    .any(|stage| stage.number == number && Some(stage.ipu) == placed.ipu)
+                let at = program.stages().binary_search_by_key(&number, |stage| stage.number);
+                at.is_ok_and(|at| Some(program.stages()[at].ipu) == placed.ipu)
             };
             let group = match placed.stage {
                 _ if step.timing == Timing::Once => Group::Once,
@@ -111,11 +109,6 @@ impl Dot<'_> {
         }
         Ok(())
     }
-}
-
-/// Spells out backslashes and whatever does not print, so that distinct names look distinct.
-pub(super) fn visible(name: &str) -> String {
-    name.escape_debug().to_string().replace("\\\"", "\"").replace("\\'", "'")
 }
 
 /// Graphviz expands both backslash codes and HTML entities in a label.

@@ -1,5 +1,7 @@
 //! The sums that every report shares.
 
+use std::collections::BTreeMap;
+
 use cranelift_entity::EntitySet;
 
 use crate::ir::Placement;
@@ -40,6 +42,9 @@ pub struct IpuTotals {
     pub cycles: u64,
 }
 
+/// The index of each stage, by its IPU and its number.
+type StagesByIpu = BTreeMap<(u32, u32), usize>;
+
 impl Totals {
     /// Adds up `program`.
     pub fn new(program: &Program) -> Self {
@@ -49,6 +54,9 @@ impl Totals {
         totals.stage_cycles = vec![0; program.stages().len()];
         let mut prefetching = vec![0; totals.ipus.len()];
         let mut sent = EntitySet::new();
+        let stages = program.stages().iter().enumerate();
+        let stages: StagesByIpu =
+            stages.map(|(at, stage)| ((stage.ipu, stage.number), at)).collect();
         let is_weight = |id| {
             program.storage[id].as_ref().is_some_and(|storage| storage.category == Category::Weight)
         };
@@ -57,7 +65,7 @@ impl Totals {
             totals.ipus[op.placed.ipu.unwrap_or(0) as usize].ops += 1;
             match step.is_prefetch(op, &program.stages) {
                 true => prefetching[op.placed.ipu.unwrap_or(0) as usize] += step.cycles,
-                false => totals.charge(program, step, op.placed, step.cycles),
+                false => totals.charge(&stages, step, op.placed, step.cycles),
             }
             match &step.action {
                 Action::Copy(pairs) => {
@@ -68,7 +76,7 @@ impl Totals {
                             let sender =
                                 Placement { stage: op.placed.stage, ..graph.placement_of(source) };
                             totals.charge(
-                                program,
+                                &stages,
                                 step,
                                 sender,
                                 target.cycles(Work::Link(pair.bytes()), 1),
@@ -125,16 +133,16 @@ impl Totals {
     }
 
     /// A copy or a stash counts for the next stage of the IPU that it occupies.
-    fn charge(&mut self, program: &Program, step: &Step, placement: Placement, cycles: u64) {
-        let (stages, ipu) = (program.stages(), placement.ipu.unwrap_or(0));
+    fn charge(&mut self, stages: &StagesByIpu, step: &Step, placement: Placement, cycles: u64) {
+        let ipu = placement.ipu.unwrap_or(0);
         if step.timing == Timing::Once {
             self.once_cycles += cycles;
             return;
         }
         self.ipus[ipu as usize].cycles += cycles;
-        let first = stages.partition_point(|stage| Some(stage.number) < placement.stage);
-        if let Some(later) = stages[first..].iter().position(|stage| stage.ipu == ipu) {
-            self.stage_cycles[first + later] += cycles;
+        let mut later = stages.range((ipu, placement.stage.unwrap_or(0))..=(ipu, u32::MAX));
+        if let Some((_, &next)) = later.next() {
+            self.stage_cycles[next] += cycles;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Numbers and names as people read them.
 
 /// Three significant digits and a binary unit.
 pub(super) fn bytes(count: u64) -> String {
@@ -20,4 +20,12 @@ pub(super) fn grouped(count: u64) -> String {
 pub(super) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// Spells out backslashes and whatever does not print, so that distinct names look distinct.
+pub(super) fn visible(name: &str) -> String {
+    if name.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'\\') {
+        return name.into();
+    }
+    name.escape_debug().to_string().replace("\\\"", "\"").replace("\\'", "'")
 }

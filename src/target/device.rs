@@ -49,7 +49,7 @@ impl DeviceType {
     }
 
     /// Whether a run tracks who wrote each byte, and stops at a stale or unwritten read.
-    pub const fn checks_reads(self) -> bool {
+    pub(crate) const fn checks_reads(self) -> bool {
         matches!(self, Self::Sim2 | Self::Sim21)
     }
 }

@@ -51,7 +51,7 @@ impl Target {
     pub const IPU21: Self = Self { clock_hz: 1_500_000_000, remote_bytes_per_ipu: 0, ..Self::IPU2 };
 
     /// The bytes of a tile that variables may use.
-    pub fn usable_bytes_per_tile(&self) -> u64 {
+    pub(crate) fn usable_bytes_per_tile(&self) -> u64 {
         self.bytes_per_tile.saturating_sub(self.reserved_bytes_per_tile)
     }
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use tilewright::formats::read_target;
+use tilewright::formats::onnx::Dims;
+use tilewright::formats::read_device;
 use tilewright::ir::Batching;
 use tilewright::passes::{LayoutMode, NamePattern, Pass, Residence};
 use tilewright::target::{Device, DeviceType};
@@ -149,7 +150,7 @@ pub struct ModelArgs {
     pub target: Option<PathBuf>,
     /// Bind a symbolic input dimension; repeatable
     #[arg(long = "dim", value_name = "NAME=N", value_parser = binding::<usize>)]
-    pub dims: Vec<(String, usize)>,
+    dims: Vec<(String, usize)>,
     /// Pipeline M micro-batches; every array of `run` gains a leading axis of M
     #[arg(long, value_name = "M")]
     micro_batches: Option<NonZeroU32>,
@@ -209,22 +210,25 @@ impl ModelArgs {
         names("all") || names(pass.name())
     }
 
-    pub fn batching(&self) -> Batching {
+    fn batching(&self) -> Batching {
         Batching { micro_batches: self.micro_batches, replicas: self.replicas }
     }
 
-    pub fn options(&self) -> Result<Options> {
-        let mut device = Device::new(self.device, self.ipus, self.tiles_per_ipu)?;
-        if let Some(path) = &self.target {
-            let target = read_target(path, device.target())?;
-            if let Some(tiles) = self.tiles_per_ipu.filter(|&tiles| tiles != target.tiles_per_ipu) {
-                let (path, other) = (path.display(), target.tiles_per_ipu);
-                return Err(Error::Device(format!(
-                    "--tiles-per-ipu is {tiles}, but {path} says {other}; give one"
-                )));
+    pub fn dims(&self) -> Result<Dims> {
+        let mut dims = Dims::new();
+        for (name, size) in &self.dims {
+            if let Some(other) = dims.insert(name.clone(), *size).filter(|other| other != size) {
+                return Err(Error::Model(format!("--dim binds {name} to both {other} and {size}")));
             }
-            device = device.with_target(target)?;
         }
+        Ok(dims)
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let device = match &self.target {
+            Some(path) => read_device(path, self.device, self.ipus, self.tiles_per_ipu),
+            None => Device::new(self.device, self.ipus, self.tiles_per_ipu),
+        }?;
         let mut options = Options::new(device.with_io_tiles(self.io_tiles)?);
         (options.weights, options.optimizer_state) = (self.weights.into(), self.weights.into());
         options.activations = self.activations.into();

@@ -1,53 +1,12 @@
-//! Reading the model, and writing outputs so that a failure leaves no half-written file.
+//! Writing outputs, so that a failure leaves no half-written file and no input is lost.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use tilewright::formats::onnx::{Dims, Model};
-use tilewright::formats::text;
-use tilewright::tensor::Arrays;
 use tilewright::{Error, Graph, Result};
 
 use crate::args::ModelArgs;
-
-/// The graph, and the ONNX model if it came from one.
-pub fn read_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<(Graph, Option<Model>)> {
-    if fs::metadata(&args.model).is_ok_and(|file| file.is_file() && file.len() == 0) {
-        return Err(Error::Model(format!("{}: the file is empty", args.model.display())));
-    }
-    if is_text(&args.model) {
-        return match args.dims.first() {
-            Some((name, _)) => Err(Error::Model(format!(
-                "text IR has no symbolic dimensions, so --dim {name} binds nothing"
-            ))),
-            None => Ok((text::open(&args.model)?, None)),
-        };
-    }
-    let model = Model::open(&args.model)?;
-    let mut dims = Dims::new();
-    for (name, size) in &args.dims {
-        if let Some(other) = dims.insert(name.clone(), *size).filter(|other| other != size) {
-            return Err(Error::Model(format!("--dim binds {name} to both {other} and {size}")));
-        }
-    }
-    if let Some(inputs) = inputs {
-        model.bind_dims(inputs, args.batching().leading_axes().count(), &mut dims)?;
-    }
-    Ok((model.import(&dims)?, Some(model)))
-}
-
-/// An ONNX file starts with a protobuf tag, which is a control character.
-fn is_text(path: &Path) -> bool {
-    let mut first = [0];
-    let starts_as_text = || {
-        File::open(path).and_then(|mut file| file.read_exact(&mut first)).is_ok()
-            && first[0] != 0x08
-    };
-    !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
-        && path.is_file()
-        && { starts_as_text }()
-}
 
 /// Refuses an output that would replace one of `inputs`, the target file, or a file of weights.
 pub fn protect_inputs(

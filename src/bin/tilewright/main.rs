@@ -8,15 +8,15 @@ mod terminal;
 mod times;
 mod trace;
 
+use std::borrow::Borrow;
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{CommandFactory, Parser};
-use tilewright::formats::onnx::Model;
-use tilewright::formats::{read_npz, text, write_npz};
+use tilewright::formats::{ModelFile, read_npz, text, write_npz};
 use tilewright::passes::{Lowering, Observer, lower_observed};
-use tilewright::report::{Dot, Listing, Shortfall, Summary, write_html, write_json};
+use tilewright::report::{Dot, Listing, Summary, require_fit, write_html, write_json};
 use tilewright::runtime::{Executor, Simulator, convert_arrays};
 use tilewright::tensor::Arrays;
 use tilewright::{Error, Program, Result};
@@ -45,31 +45,26 @@ fn main() -> ExitCode {
     ExitCode::from(if matches!(error, Error::DoesNotFit(_)) { DOES_NOT_FIT } else { FAILED })
 }
 
-fn lower_model(args: &ModelArgs, inputs: Option<&Arrays>) -> Result<(Program, Option<Model>)> {
+/// Lowers the model in `file`, which is let go first unless the caller keeps it.
+fn lower_model(args: &ModelArgs, file: impl Borrow<ModelFile>, inputs: &Arrays) -> Result<Program> {
     let options = args.options()?;
-    let (graph, model) = files::read_model(args, inputs)?;
-    let program = lower_observed(graph, &options, &mut PrintAfter(args))?;
-    Ok((program, model))
-}
-
-fn require_fit(program: &Program) -> Result<()> {
-    match program.fits() {
-        true => Ok(()),
-        false => Err(Error::DoesNotFit(format!(
-            "the model does not fit\n{}",
-            Shortfall(program).to_string().trim_end()
-        ))),
-    }
+    let graph = file.borrow().import(&args.dims()?, inputs, options.batching)?;
+    drop(file);
+    lower_observed(graph, &options, &mut PrintAfter(args))
 }
 
 fn lower(args: &LowerArgs) -> Result<()> {
-    let (program, model) = lower_model(&args.model, None)?;
     let (source, output) = (&args.model.model, args.output.as_deref());
-    match (args.emit, &model) {
-        // Each of these keeps all of the model, so it may replace the model. The first guards itself.
-        (Emit::Onnx, Some(_)) => {}
-        (Emit::Ir, None) => files::protect_inputs(output, &args.model, program.graph(), &[])?,
-        _ => files::protect_inputs(output, &args.model, program.graph(), &[source])?,
+    let file = ModelFile::open(source)?;
+    // Text IR keeps all of a text model, so it may replace it. So may ONNX, which guards itself.
+    let may_replace = matches!((args.emit, &file), (Emit::Ir, ModelFile::Text(_)));
+    let (program, model) = match (args.emit, file) {
+        (Emit::Onnx, file) => (lower_model(&args.model, &file, &Arrays::new())?, Some(file)),
+        (_, file) => (lower_model(&args.model, file, &Arrays::new())?, None),
+    };
+    if model.is_none() {
+        let inputs = (!may_replace).then_some(source.as_path());
+        files::protect_inputs(output, &args.model, program.graph(), inputs.as_slice())?;
     }
     let _span = tracing::info_span!("write").entered();
     match (args.emit, &model) {
@@ -87,8 +82,10 @@ fn lower(args: &LowerArgs) -> Result<()> {
         (Emit::Json, _) => write_output(output, |out| write_json(&program, out)),
         (Emit::Html, _) => write_output(output, |out| write_html(&program, out)),
         (Emit::Dot, _) => write_output(output, |out| write!(out, "{}", Dot(&program))),
-        (Emit::Onnx, Some(model)) => export::write_onnx(model, source, &program, output),
-        (Emit::Onnx, None) => Err(Error::Unsupported(format!(
+        (Emit::Onnx, Some(ModelFile::Onnx(model))) => {
+            export::write_onnx(model, source, &program, output)
+        }
+        (Emit::Onnx, _) => Err(Error::Unsupported(format!(
             "--emit onnx annotates an ONNX model, but {} is text IR; use --emit ir",
             source.display()
         ))),
@@ -100,7 +97,7 @@ fn lower(args: &LowerArgs) -> Result<()> {
 }
 
 fn explain(args: &args::ExplainArgs) -> Result<()> {
-    let (program, _) = lower_model(&args.model, None)?;
+    let program = lower_model(&args.model, ModelFile::open(&args.model.model)?, &Arrays::new())?;
     let text = tilewright::report::explain(&program, &args.name)?;
     write_output(None, |out| out.write_all(text.as_bytes()))?;
     require_fit(&program)
@@ -109,7 +106,7 @@ fn explain(args: &args::ExplainArgs) -> Result<()> {
 fn run(args: &RunArgs) -> Result<()> {
     let mut inputs = read_npz(&args.inputs)?;
     let mut expected = args.expect.as_ref().map(read_npz).transpose()?;
-    let program = Arc::new(lower_model(&args.model, Some(&inputs))?.0);
+    let program = Arc::new(lower_model(&args.model, ModelFile::open(&args.model.model)?, &inputs)?);
     let read: Vec<_> = [&args.model.model, &args.inputs]
         .into_iter()
         .chain(&args.expect)
@@ -139,8 +136,9 @@ fn run(args: &RunArgs) -> Result<()> {
 
 fn opt(args: &OptArgs) -> Result<()> {
     let options = args.model.options()?;
-    let (graph, model) = files::read_model(&args.model, None)?;
-    let source = model.map(|_| args.model.model.as_path());
+    let file = ModelFile::open(&args.model.model)?;
+    let graph = file.import(&args.model.dims()?, &Arrays::new(), options.batching)?;
+    let source = matches!(file, ModelFile::Onnx(_)).then_some(args.model.model.as_path());
     files::protect_inputs(args.output.as_deref(), &args.model, &graph, source.as_slice())?;
     let mut lowering = Lowering::new(graph, &options);
     for &pass in &args.passes {

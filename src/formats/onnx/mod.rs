@@ -1,11 +1,11 @@
 //! Importing ONNX models, and writing them back with a split. `docs/onnx.md` lists the ops,
 //! annotations and limits.
 //!
-//! ```no_run
+//! ```
 //! use tilewright::formats::onnx::{Dims, Model};
 //!
-//! let dims = Dims::from([("batch".to_owned(), 2), ("sequence".to_owned(), 128)]);
-//! let graph = Model::open("model.onnx")?.import(&dims)?;
+//! let dims = Dims::from([("batch".to_owned(), 2), ("sequence".to_owned(), 12)]);
+//! let graph = Model::open("examples/tiny-bert/model.onnx")?.import(&dims)?;
 //! # Ok::<(), tilewright::Error>(())
 //! ```
 

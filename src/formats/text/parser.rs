@@ -1,8 +1,10 @@
 //! Parsing statements into a graph.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+
 use std::{path::Path, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
 
 use super::clauses::Clauses;
 use super::files::data_file;
@@ -51,10 +53,10 @@ impl<'a> Parser<'a> {
             graph: Graph::default(),
             start: 0,
             op_starts: Default::default(),
-            tensors: HashMap::new(),
-            public_names: HashSet::new(),
-            labels: HashMap::new(),
-            files: HashMap::new(),
+            tensors: HashMap::default(),
+            public_names: HashSet::default(),
+            labels: HashMap::default(),
+            files: HashMap::default(),
         })
     }
 

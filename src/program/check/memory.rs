@@ -1,5 +1,6 @@
 //! Each variable has room on its own tiles, and no two that are live together share a byte.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use crate::layout::VariableId;
@@ -20,7 +21,7 @@ pub(super) fn check(program: &Program) -> Result<()> {
         if let Some(cause) = flaw(program, variable) {
             return Err(Error::Fault(format!("{} {cause}", describe(program, variable))));
         }
-        for block in program.blocks(variable) {
+        for block in program.blocks(variable).filter(|block| block.bytes > 0) {
             let ranges = storage.live.iter().map(|&(from, to)| Claim { variable, block, from, to });
             claims[program.layouts[variable].graph.ipu as usize].extend(ranges);
         }
@@ -69,32 +70,37 @@ fn flaw(program: &Program, id: VariableId) -> Option<&'static str> {
 
 /// Two of one IPU's claims, which are in order of their starts, that share a byte.
 fn clash(claims: &[Claim]) -> Option<[&Claim; 2]> {
-    // The live blocks by address, in classes of like size, which bound how far below to look.
-    let mut classes: Vec<BTreeSet<(u64, usize)>> = Vec::new();
-    let mut ended = Vec::new();
+    // The live blocks by address and first tile, in classes of like size, which bound how far
+    // below a block to look.
+    let mut classes: Vec<BTreeSet<(u64, u32, usize)>> = Vec::new();
+    let class_of = |block: Block| block.bytes.max(1).ilog2() as usize;
+    let key = |at: usize| (claims[at].block.offset, claims[at].block.first_tile, at);
+    let mut ending = Vec::from_iter(0..claims.len());
+    ending.sort_unstable_by_key(|&at| Reverse(claims[at].to));
     for (at, claim) in claims.iter().enumerate() {
+        while let Some(ended) =
+            ending.pop_if(|&mut other| other < at && claims[other].to < claim.from)
+        {
+            classes[class_of(claims[ended].block)].remove(&key(ended));
+        }
         let block = claim.block;
-        for (class, live) in classes.iter_mut().enumerate() {
-            let lowest = block.offset.saturating_sub(u64::MAX >> (63 - class));
-            for &entry in live.range((lowest, 0)..(end(block), 0)) {
-                let other = &claims[entry.1];
-                if other.to < claim.from {
-                    ended.push(entry);
-                } else if other.variable != claim.variable
-                    && end(other.block) > block.offset
-                    && other.block.first_tile < block.first_tile + block.tiles
-                    && block.first_tile < other.block.first_tile + other.block.tiles
-                {
+        for (class, live) in classes.iter().enumerate() {
+            let mut lowest = block.offset.saturating_sub(u64::MAX >> (63 - class));
+            while let Some(&(offset, ..)) = live.range((lowest, 0, 0)..(end(block), 0, 0)).next() {
+                // Blocks at one address have been shown to share no tile, so they end in order too.
+                let level = live.range((offset, 0, 0)..(offset, block.first_tile + block.tiles, 0));
+                let on_its_tiles = level.rev().map(|entry| &claims[entry.2]).take_while(|other| {
+                    other.block.first_tile + other.block.tiles > block.first_tile
+                });
+                let mut others = on_its_tiles.filter(|other| other.variable != claim.variable);
+                if let Some(other) = others.find(|other| end(other.block) > block.offset) {
                     return Some([other, claim]);
                 }
-            }
-            for entry in ended.drain(..) {
-                live.remove(&entry);
+                lowest = offset + 1;
             }
         }
-        let class = block.bytes.max(1).ilog2() as usize;
-        classes.resize_with(classes.len().max(class + 1), BTreeSet::new);
-        classes[class].insert((block.offset, at));
+        classes.resize_with(classes.len().max(class_of(block) + 1), BTreeSet::new);
+        classes[class_of(block)].insert(key(at));
     }
     None
 }

@@ -6,8 +6,7 @@
 mod contents;
 mod memory;
 mod steps;
-#[cfg(test)]
-mod tests;
+
 mod values;
 mod views;
 

@@ -7,7 +7,7 @@ use std::io;
 use serde::Serialize;
 use serde_json::json;
 
-use super::dot::visible;
+use super::units::visible;
 use super::{Shortfall, Summary, Totals};
 use crate::ir::{Names, OpId, TensorId};
 use crate::program::{Action, Category, Program};

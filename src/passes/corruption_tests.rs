@@ -1,4 +1,4 @@
-//! Good programs, each corrupted in one way.
+//! The checker refuses good programs, once each is corrupted in one way.
 
 use std::sync::Arc;
 
