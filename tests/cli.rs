@@ -170,7 +170,8 @@ fn a_long_run_shows_a_bar_only_on_a_terminal() {
 fn the_walk_through_goes_as_written() {
     let (page, folder) =
         (fs::read_to_string("docs/explaining.md").unwrap(), tempfile::tempdir().unwrap());
-    let commands = page.lines().filter_map(|line| line.strip_prefix("tilewright "));
+    let commands =
+        page.lines().filter_map(|line| line.strip_prefix("tilewright ")?.split(" #").next());
     let runs: Vec<_> = commands
         .map(|command| {
             tilewright(&command.replace("-o ", &format!("-o {}/", folder.path().display())))
