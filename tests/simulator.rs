@@ -83,3 +83,40 @@ fn a_run_cancelled_at_any_step_changes_no_weight() -> tilewright::Result<()> {
     assert_eq!(simulator.read_weight("w")?.values::<f32>(), [4.0, 6.0]);
     Ok(())
 }
+
+/// Tensors large enough to be shared among threads, in blocks that divide no axis evenly.
+#[cfg(feature = "threads")]
+#[test]
+fn neither_threads_nor_tiles_change_a_bit() -> tilewright::Result<()> {
+    use common::{random, random_inputs};
+    use tilewright::Options;
+    use tilewright::ops::{Conv, Unary, Window};
+    use tilewright::target::{Device, DeviceType};
+
+    let (mut b, ty) = (Builder::new(), |shape: &[usize]| TensorType::new(DType::F32, shape));
+    let x = b.input("x", ty(&[6, 3, 19, 19]))?;
+    let kernels = b.weight("kernels", &random(&ty(&[67, 3, 3, 3]), 1))?;
+    let bias = b.weight("bias", &random(&ty(&[67, 1, 1]), 2))?;
+    let w = b.weight("w", &random(&ty(&[289, 35]), 3))?;
+    let y = b.op(Conv { groups: 1, window: Window::unit(2) }, &[x, kernels])?;
+    let y = b.add(y, bias)?;
+    let y = b.unary(Unary::Erf, y)?;
+    let y = b.reshape(y, &[6, 67, 289])?;
+    let y = b.softmax(y, 1)?;
+    let y = b.matmul(y, w)?;
+    b.output("y", y);
+    let graph = b.finish()?;
+    let run = |device, tiles, threads| {
+        let program = lower(graph.clone(), &Options::new(Device::new(device, None, tiles)?))?;
+        let (mut simulator, inputs) = (Simulator::new(), random_inputs(&program, 1));
+        simulator.load(Arc::new(program), &Arrays::new())?;
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| simulator.run_arrays(&inputs))
+    };
+    let expected = run(DeviceType::Cpu, None, 1)?;
+    assert!(expected["y"].values::<f32>().iter().all(|y| y.is_finite()));
+    for (tiles, threads) in [(None, 2), (Some(92), 3)] {
+        assert_eq!(run(DeviceType::IpuModel2, tiles, threads)?, expected);
+    }
+    Ok(())
+}

@@ -70,6 +70,8 @@ impl Binary {
                 rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
                 rest => rest.copysign(b),
             }),
+            // A loop that may call `powf` does not vectorise.
+            Self::Pow if pair.right.values::<f32>() == [2.0] => pair.zip(|a: f32, _| a * a),
             Self::Pow => pair.zip(|a: f32, b| if b == 2.0 { a * a } else { libm::powf(a, b) }),
             Self::Min => pair.zip(minimum),
             Self::Max => pair.zip(maximum),
@@ -131,7 +133,7 @@ struct Pair<'a> {
 
 impl Pair<'_> {
     fn zip<A: Element, B: Element>(&self, f: impl Fn(A, A) -> B + Sync) -> HostTensor {
-        let mut output = HostTensor::zeros(TensorType::new(B::DTYPE, self.shape));
+        let mut output = HostTensor::blank(TensorType::new(B::DTYPE, self.shape));
         let (left, right) = (self.left.values::<A>(), self.right.values::<A>());
         let work = output.bytes().len();
         share(output.values_mut::<B>(), 1, work, |start, mut rest| {

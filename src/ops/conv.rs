@@ -6,12 +6,15 @@ use smallvec::smallvec;
 use super::kernel::{
     described_by_fields, finish, permute, product, require_float, require_same_dtype, widen,
 };
-use super::matmul::multiply;
+use super::matmul::{matrix, multiply};
 use super::operator::exactly;
 use super::{Access, OpResult, Operator, Signature, Types, Window};
 use crate::layout::{Problem, Role, RoleAxes};
 use crate::tensor::threads::share;
 use crate::tensor::{DType, HostTensor, Shape, TensorType};
+
+/// A product with this many columns spends little of its time on packing the kernels.
+const COLUMNS: usize = 1024;
 
 /// Convolves images `[n, in, ..]` with kernels `[out, in / groups, ..]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,58 +108,78 @@ impl Operator for Conv {
     }
 
     fn problem(&self, signature: &Signature<'_>) -> Option<Problem> {
-        let (groups, kernels) = (self.groups, &signature.inputs[1].shape);
-        let right = smallvec![
-            (groups, Role::Batch),
-            (kernels[0] / groups, Role::Cols),
-            (product(&kernels[1..]), Role::Depth)
-        ];
+        let [groups, cols, depth] = self.matrices(&signature.inputs[1].shape);
+        let right = smallvec![(groups, Role::Batch), (cols, Role::Cols), (depth, Role::Depth)];
         Some(problem(signature, groups, right))
     }
 
     fn run(&self, inputs: &[HostTensor], outputs: &[&TensorType]) -> OpResult<Vec<HostTensor>> {
-        let shape = &outputs[0].shape;
-        let mut output = HostTensor::zeros(TensorType::new(DType::F32, shape));
+        self.convolve(inputs, false, outputs[0])
+    }
+}
+
+impl Conv {
+    /// The shape of its kernels as matrices: groups, output channels of each, and depth.
+    pub(crate) fn matrices(&self, kernels: &[usize]) -> [usize; 3] {
+        [self.groups, kernels[0] / self.groups, product(&kernels[1..])]
+    }
+
+    /// [`Operator::run`]. If `is_turned`, the kernels hold each of their matrices transposed.
+    pub(crate) fn convolve(
+        &self,
+        inputs: &[HostTensor],
+        is_turned: bool,
+        ty: &TensorType,
+    ) -> OpResult<Vec<HostTensor>> {
+        let shape = &ty.shape;
         if shape.contains(&0) || inputs[0].ty().elements() == 0 {
-            return finish(&output, outputs[0]);
+            return Ok(vec![HostTensor::zeros(ty.clone())]);
         }
         let (image, kernel) = (&inputs[0].ty().shape[2..], &inputs[1].ty().shape[2..]);
         let (pixels, taps, positions) = (product(image), product(kernel), product(&shape[2..]));
-        let depth = inputs[1].ty().shape[1] * taps;
-        let sizes = [shape[1] / self.groups, depth, positions];
-        let tensors = (&widen(&inputs[0]), &widen(&inputs[1]), &mut output);
+        let [_, rows, depth] = self.matrices(&inputs[1].ty().shape);
+        let multiply = |kernels: &[f32], patches: &[f32], output: &mut [f32]| match is_turned {
+            true => multiply(matrix(depth, rows, kernels).t(), patches, output),
+            false => multiply(matrix(rows, depth, kernels), patches, output),
+        };
+        // Small images share a product, side by side in its rows, so the kernels are packed once.
+        let together =
+            (1..=COLUMNS / positions).rfind(|&count| shape[0].is_multiple_of(count)).unwrap_or(1);
+        let (products, cols) = (shape[0] / together, together * positions);
+        let images =
+            widen(&inputs[0]).reshaped(&[products, together, inputs[0].ty().shape[1], pixels]);
+        let images = permute(&images, smallvec![0, 2, 1, 3]);
+        let mut output = HostTensor::blank(TensorType::new(
+            DType::F32,
+            [products, shape[1], together, positions],
+        ));
+        let tensors = (&images, &widen(&inputs[1]), &mut output);
         if taps == 1 && self.window == Window::unit(kernel.len()) {
-            for_each_group(self.groups, tensors, |image, kernels, output| {
-                multiply(sizes, kernels, image, output)
+            for_each_group(self.groups, tensors, |images, kernels, output| {
+                multiply(kernels, images, output)
             });
-            return finish(&output, outputs[0]);
-        }
-        let runs = self.window.runs(image, kernel, &shape[2..]);
-        // No run covers the padding, so those elements stay zero for every group.
-        let mut patches = scratch(depth, positions)?;
-        let (grain, work) = (taps * positions, size_of_val(&patches[..]));
-        for_each_group(self.groups, tensors, |image, kernels, output| {
-            share(&mut patches, grain, work, |start, patches| {
-                let channels = image.chunks_exact(pixels).skip(start / grain);
-                for (channel, rows) in channels.zip(patches.chunks_exact_mut(grain)) {
-                    for run in &runs {
-                        let (to, from) = (
-                            &mut rows[run.tap * positions..][run.positions.clone()],
-                            &channel[run.pixel..],
-                        );
-                        match run.step {
-                            1 => to.copy_from_slice(&from[..to.len()]),
-                            step => to
-                                .iter_mut()
-                                .zip(from.iter().step_by(step))
-                                .for_each(|(to, from)| *to = *from),
+        } else {
+            let runs = self.window.runs(image, kernel, &shape[2..]);
+            let mut patches = scratch(depth, cols)?;
+            let (grain, work, patches) = (taps * cols, patches.bytes().len(), patches.values_mut());
+            for_each_group(self.groups, tensors, |images, kernels, output| {
+                share(patches, grain, work, |start, patches| {
+                    let channels = images.chunks_exact(together * pixels).skip(start / grain);
+                    for (channel, rows) in channels.zip(patches.chunks_exact_mut(grain)) {
+                        // No run covers the padding.
+                        rows.fill(0.0);
+                        for (at, image) in channel.chunks_exact(pixels).enumerate() {
+                            for run in &runs {
+                                let row = &mut rows[run.tap * cols + at * positions..];
+                                run.zip(row, image, |to, from| *to = from);
+                            }
                         }
                     }
-                }
+                });
+                multiply(kernels, patches, output);
             });
-            multiply(sizes, kernels, &patches, output);
-        });
-        finish(&output, outputs[0])
+        }
+        finish(&permute(&output, smallvec![0, 2, 1, 3]), ty)
     }
 }
 
@@ -206,15 +229,14 @@ impl Operator for ConvTranspose {
         let (pixels, taps, positions) =
             (product(&shape[2..]), product(&kernel[2..]), product(&input[2..]));
         let (rows, depth) = (kernel[1] * taps, kernel[0] / self.groups);
-        let kernels =
-            permute(&widen(&inputs[1]).reshaped(&[self.groups, depth, rows]), smallvec![0, 2, 1]);
         let runs = self.window.runs(&shape[2..], &kernel[2..], &input[2..]);
         let mut patches = scratch(rows, positions)?;
+        let patches = patches.values_mut();
         for_each_group(
             self.groups,
-            (&widen(&inputs[0]), &kernels, &mut output),
+            (&widen(&inputs[0]), &widen(&inputs[1]), &mut output),
             |image, kernels, output| {
-                multiply([rows, depth, positions], kernels, image, &mut patches);
+                multiply(matrix(depth, rows, kernels).t(), image, patches);
                 for (channel, rows) in
                     output.chunks_exact_mut(pixels).zip(patches.chunks_exact(taps * positions))
                 {
@@ -230,12 +252,8 @@ impl Operator for ConvTranspose {
     }
 }
 
-/// A matrix of zeros. It can be far larger than any operand, so running out is an error.
-fn scratch(rows: usize, cols: usize) -> OpResult<Vec<f32>> {
-    let (mut matrix, length) = (Vec::new(), rows.saturating_mul(cols));
-    matrix
-        .try_reserve_exact(length)
-        .map_err(|_| format!("the host has no room for {rows} x {cols} patches"))?;
-    matrix.resize(length, 0.0);
-    Ok(matrix)
+/// A blank matrix. It can be far larger than any operand, so running out is an error.
+fn scratch(rows: usize, cols: usize) -> OpResult<HostTensor> {
+    HostTensor::try_blank(TensorType::new(DType::F32, [rows, cols]))
+        .ok_or_else(|| format!("the host has no room for {rows} x {cols} patches"))
 }

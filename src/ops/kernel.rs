@@ -15,7 +15,7 @@ pub(super) fn map<A: Element, B: Element>(
     dtype: DType,
     f: impl Fn(A) -> B + Sync,
 ) -> HostTensor {
-    let mut output = HostTensor::zeros(TensorType::new(dtype, &input.ty().shape));
+    let mut output = HostTensor::blank(TensorType::new(dtype, &input.ty().shape));
     let values = input.values();
     share(output.values_mut(), 1, size_of_val(values), |start, output| {
         output.iter_mut().zip(&values[start..]).for_each(|(to, &from)| *to = f(from));
@@ -74,11 +74,13 @@ pub(super) fn finish(result: &HostTensor, ty: &TensorType) -> OpResult<Vec<HostT
 }
 
 /// The maximum, which unlike [`f32::max`] keeps a NaN.
+#[inline]
 pub(super) fn maximum(a: f32, b: f32) -> f32 {
     if a > b || a.is_nan() { a } else { b }
 }
 
 /// The minimum, which unlike [`f32::min`] keeps a NaN.
+#[inline]
 pub(super) fn minimum(a: f32, b: f32) -> f32 {
     if a < b || a.is_nan() { a } else { b }
 }
@@ -90,21 +92,31 @@ pub(super) fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 
 
 /// Folds in eight independent lanes, which vectorises and loses less to rounding.
 pub(super) fn fold<T: Copy>(row: &[T], identity: T, f: impl Fn(T, T) -> T) -> T {
+    map_fold(row, |value| value, identity, f)
+}
+
+/// [`fold`], on the `term` of each element.
+pub(super) fn map_fold<T: Copy>(
+    row: &[T],
+    term: impl Fn(T) -> T,
+    identity: T,
+    f: impl Fn(T, T) -> T,
+) -> T {
     let (chunks, rest) = row.as_chunks::<8>();
     let mut lanes = [identity; 8];
     for chunk in chunks {
-        lanes = std::array::from_fn(|lane| f(lanes[lane], chunk[lane]));
+        lanes = std::array::from_fn(|lane| f(lanes[lane], term(chunk[lane])));
     }
-    lanes.iter().chain(rest).fold(identity, |total, &value| f(total, value))
+    lanes.into_iter().chain(rest.iter().map(|&value| term(value))).fold(identity, f)
 }
 
 /// The tensor with its axes reordered.
 pub(super) fn permute(input: &HostTensor, order: Shape) -> HostTensor {
-    if order.is_sorted() {
-        return input.clone();
-    }
     let TensorType { dtype, shape } = input.ty();
     let ty = TensorType { dtype: *dtype, shape: order.iter().map(|&axis| shape[axis]).collect() };
+    if order.iter().filter(|&&axis| shape[axis] != 1).is_sorted() {
+        return input.clone().reshaped(&ty.shape);
+    }
     rearrange(&RegionMap::Transpose(order), std::slice::from_ref(input), &ty)
 }
 

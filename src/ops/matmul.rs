@@ -7,7 +7,7 @@ use super::kernel::{advance, finish, require_same_dtype, widen};
 use super::operator::exactly;
 use super::{Access, OpResult, Operator, Signature, Types};
 use crate::layout::{Problem, Role, RoleAxes};
-use crate::tensor::threads::share;
+use crate::tensor::threads::{for_each, share, threads_for};
 use crate::tensor::{DType, Element, HostTensor, Shape, TensorType, broadcast_shapes};
 
 /// `[.., rows, depth] x [.., depth, cols]`, where the leading axes broadcast.
@@ -16,6 +16,8 @@ pub struct MatMul;
 
 /// About how many multiplications take as long as moving one element.
 const PRODUCTS_PER_MOVE: usize = 32;
+/// The product's kernels work on at most this many rows and columns at once.
+const PANEL: usize = 16;
 
 /// A shape's batch axes and its two matrix axes.
 fn split(shape: &[usize]) -> (&[usize], [usize; 2]) {
@@ -69,7 +71,9 @@ impl Operator for MatMul {
     fn run(&self, inputs: &[HostTensor], outputs: &[&TensorType]) -> OpResult<Vec<HostTensor>> {
         let (left, right, shape) = (widen(&inputs[0]), widen(&inputs[1]), &outputs[0].shape);
         let result = match left.ty().dtype {
-            DType::F32 => batched(&left, &right, shape, multiply),
+            DType::F32 => batched(&left, &right, shape, |[rows, depth, _], left, right, output| {
+                multiply(matrix(rows, depth, left), right, output)
+            }),
             _ => batched(&left, &right, shape, multiply_integers),
         };
         finish(&result, outputs[0])
@@ -82,12 +86,13 @@ fn batched<T: Element>(
     shape: &[usize],
     multiply: impl Fn([usize; 3], &[T], &[T], &mut [T]) + Sync,
 ) -> HostTensor {
-    let mut output = HostTensor::zeros(TensorType::new(T::DTYPE, shape));
+    let ty = TensorType::new(T::DTYPE, shape);
     let (left_batch, [rows, depth]) = split(&left.ty().shape);
     let (right_batch, [_, cols]) = split(&right.ty().shape);
     if shape.contains(&0) || depth == 0 {
-        return output;
+        return HostTensor::zeros(ty);
     }
+    let mut output = HostTensor::blank(ty);
     if right.ty().elements() == depth * cols {
         let sizes = [left.ty().elements() / depth, depth, cols];
         multiply(sizes, left.values(), right.values(), output.values_mut());
@@ -112,22 +117,27 @@ fn batched<T: Element>(
     output
 }
 
-/// Writes the product of two dense matrices. An element's order of summation depends on `depth`
-/// alone, so splitting a product by rows or columns changes no bit.
-pub(super) fn multiply(
-    [rows, depth, cols]: [usize; 3],
-    left: &[f32],
-    right: &[f32],
-    output: &mut [f32],
-) {
-    const SIZED: &str = "the type rule has checked the matrices' sizes";
-    let left = ArrayView2::from_shape((rows, depth), left).expect(SIZED);
-    let right = ArrayView2::from_shape((depth, cols), right).expect(SIZED);
-    let work = size_of_val(output).saturating_mul(depth) / PRODUCTS_PER_MOVE;
-    share(output, cols, work, |start, output| {
-        let own = start / cols..(start + output.len()) / cols;
-        let mut output = ArrayViewMut2::from_shape((own.len(), cols), output).expect(SIZED);
-        general_mat_mul(1.0, &left.slice_axis(Axis(0), own.into()), &right, 0.0, &mut output);
+const SIZED: &str = "the type rule has checked the matrices' sizes";
+
+pub(super) fn matrix(rows: usize, cols: usize, values: &[f32]) -> ArrayView2<'_, f32> {
+    ArrayView2::from_shape((rows, cols), values).expect(SIZED)
+}
+
+/// Writes the product of two matrices. An element's order of summation depends on the depth alone,
+/// so neither their strides nor splitting a product by rows or columns changes a bit.
+pub(super) fn multiply(left: ArrayView2<'_, f32>, right: &[f32], output: &mut [f32]) {
+    let ((rows, depth), cols) = (left.dim(), right.len() / left.ncols());
+    let (left, right) = (left.view(), matrix(depth, cols, right));
+    let threads = threads_for(size_of_val(output).saturating_mul(depth) / PRODUCTS_PER_MOVE);
+    let mut output = ArrayViewMut2::from_shape((rows, cols), output).expect(SIZED);
+    // Every thread packs all of the operand that is not cut, so that must be the smaller one.
+    let axis = Axis(usize::from(cols > rows));
+    let length = output.len_of(axis).div_ceil(threads).next_multiple_of(PANEL);
+    let factors = [left, right];
+    let parts = factors[axis.0].axis_chunks_iter(axis, length);
+    for_each(parts.zip(output.axis_chunks_iter_mut(axis, length)), |(part, mut output)| {
+        let [left, right] = if axis.0 == 0 { [part, right.view()] } else { [left.view(), part] };
+        general_mat_mul(1.0, &left, &right, 0.0, &mut output);
     });
 }
 
@@ -138,6 +148,7 @@ fn multiply_integers(
     output: &mut [i64],
 ) {
     for (sums, factors) in output.chunks_exact_mut(cols).zip(left.chunks_exact(depth)) {
+        sums.fill(0);
         for (&a, row) in factors.iter().zip(right.chunks_exact(cols)) {
             sums.iter_mut()
                 .zip(row)

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
 use super::kernel::{
-    described_by_fields, finish, fold, maximum, permute, polynomial, product, require_axis,
-    require_float, require_same_dtype, widen,
+    described_by_fields, finish, fold, map_fold, maximum, permute, polynomial, product,
+    require_axis, require_float, require_same_dtype, widen,
 };
 use super::operator::exactly;
 use super::{Binary, OpResult, Operator, Signature, Types};
@@ -57,11 +57,17 @@ fn exp_of_negative(x: f32) -> f32 {
     (polynomial(rest, SERIES) * rest * rest + rest + 1.0) * scale
 }
 
-fn for_each_row(tensor: &mut HostTensor, length: usize, rescale: impl Fn(&mut [f32]) + Sync) {
-    let work = 4 * tensor.bytes().len();
-    share(tensor.values_mut(), length, work, |_, rows| {
-        rows.chunks_exact_mut(length).for_each(&rescale)
+/// A copy of `input` in which `rescale` has changed each row.
+fn map_rows(input: &HostTensor, length: usize, rescale: impl Fn(&mut [f32]) + Sync) -> HostTensor {
+    let (mut output, values) = (HostTensor::blank(input.ty().clone()), input.values());
+    share(output.values_mut(), length, 4 * size_of_val(values), |start, rows| {
+        for (row, given) in rows.chunks_exact_mut(length).zip(values[start..].chunks_exact(length))
+        {
+            row.copy_from_slice(given);
+            rescale(row);
+        }
     });
+    output
 }
 
 impl Operator for Softmax {
@@ -82,8 +88,8 @@ impl Operator for Softmax {
         let shape = &outputs[0].shape;
         let mut swap: Shape = (0..shape.len()).collect();
         swap.swap(self.axis, shape.len() - 1);
-        let mut rows = permute(&widen(&inputs[0]), swap.clone());
-        for_each_row(&mut rows, shape[self.axis].max(1), |row| {
+        let rows = permute(&widen(&inputs[0]), swap.clone());
+        let rows = map_rows(&rows, shape[self.axis].max(1), |row| {
             let largest = fold(row, f32::NEG_INFINITY, maximum);
             if self.log {
                 let log_total = libm::logf(row.iter().map(|x| libm::expf(x - largest)).sum());
@@ -129,18 +135,15 @@ impl Operator for Norm {
     fn run(&self, inputs: &[HostTensor], outputs: &[&TensorType]) -> OpResult<Vec<HostTensor>> {
         let shape = &outputs[0].shape;
         let length = product(&shape[self.axis..]).max(1);
-        let mean = |row: &[f32]| fold(row, 0.0, |a, b| a + b) / length as f32;
-        let (mut result, mut squares) = (widen(&inputs[0]), Vec::new());
-        for row in result.values_mut::<f32>().chunks_exact_mut(length) {
+        let mut result = map_rows(&widen(&inputs[0]), length, |row| {
             if self.centered {
-                let center = mean(row);
+                let center = fold(row, 0.0, |a, b| a + b) / length as f32;
                 row.iter_mut().for_each(|x| *x -= center);
             }
-            squares.clear();
-            squares.extend(row.iter().map(|x| x * x));
-            let scale = (mean(&squares) + self.epsilon).sqrt().recip();
+            let squares = map_fold(row, |x| x * x, 0.0, |a, b| a + b);
+            let scale = (squares / length as f32 + self.epsilon).sqrt().recip();
             row.iter_mut().for_each(|x| *x *= scale);
-        }
+        });
         for (binary, operand) in [Binary::Mul, Binary::Add].into_iter().zip(&inputs[1..]) {
             result = binary.apply(&result, &widen(operand), shape);
         }

@@ -8,6 +8,7 @@ use super::operator::exactly;
 use super::{OpResult, Operator, Signature, Types, Window};
 use crate::keyword::keyword_enum;
 use crate::target::Work;
+use crate::tensor::threads::share;
 use crate::tensor::{DType, HostTensor, Shape, TensorType};
 
 keyword_enum! {
@@ -110,19 +111,19 @@ impl Operator for Pool {
         }
         let is_max = self.pooling == Pooling::Max;
         let divisors = if is_max { Vec::new() } else { self.divisors(image, positions) };
-        let mut output = HostTensor::zeros(TensorType::new(DType::F32, &ty.shape));
-        for (totals, channel) in
-            output.values_mut::<f32>().chunks_exact_mut(count).zip(values.chunks_exact(pixels))
-        {
-            totals.fill(if is_max { f32::NEG_INFINITY } else { 0.0 });
-            for run in &runs {
-                let terms = channel[run.pixel..].iter().step_by(run.step);
-                for (total, &term) in totals[run.positions.clone()].iter_mut().zip(terms) {
-                    *total = if is_max { maximum(*total, term) } else { *total + term };
+        let mut output = HostTensor::blank(TensorType::new(DType::F32, &ty.shape));
+        share(output.values_mut::<f32>(), count, size_of_val(values), |start, output| {
+            let channels = values.chunks_exact(pixels).skip(start / count);
+            for (totals, channel) in output.chunks_exact_mut(count).zip(channels) {
+                totals.fill(if is_max { f32::NEG_INFINITY } else { 0.0 });
+                for run in &runs {
+                    run.zip(totals, channel, |total, term| {
+                        *total = if is_max { maximum(*total, term) } else { *total + term };
+                    });
                 }
+                totals.iter_mut().zip(&divisors).for_each(|(total, divisor)| *total /= divisor);
             }
-            totals.iter_mut().zip(&divisors).for_each(|(total, divisor)| *total /= divisor);
-        }
+        });
         finish(&output, ty)
     }
 }

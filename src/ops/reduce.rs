@@ -10,6 +10,7 @@ use super::operator::exactly;
 use super::{OpResult, Operator, Signature, Types};
 use crate::keyword::keyword_enum;
 use crate::target::Work;
+use crate::tensor::threads::share;
 use crate::tensor::{DType, Element, HostTensor, Shape, TensorType};
 
 keyword_enum! {
@@ -66,7 +67,7 @@ fn reduced_shape(input: &TensorType, axes: &[usize], keep: bool) -> OpResult<Sha
 fn each_row<A: Element, B: Element>(
     input: &HostTensor,
     axes: &[usize],
-    f: impl Fn(&[A]) -> B,
+    f: impl Fn(&[A]) -> B + Sync,
 ) -> HostTensor {
     let shape = &input.ty().shape;
     let kept = (0..shape.len()).filter(|axis| !axes.contains(axis));
@@ -75,9 +76,11 @@ fn each_row<A: Element, B: Element>(
     let input = permute(input, kept.chain(axes.iter().copied()).collect());
     let values = input.values::<A>();
     let mut output = HostTensor::zeros(TensorType::new(B::DTYPE, [rows]));
-    for (row, result) in output.values_mut().iter_mut().enumerate() {
-        *result = f(&values[row * length..][..length]);
-    }
+    share(output.values_mut(), 1, size_of_val(values), |start, results| {
+        for (row, result) in (start..).zip(results) {
+            *result = f(&values[row * length..][..length]);
+        }
+    });
     output
 }
 

@@ -173,7 +173,7 @@ pub(crate) fn rearrange(map: &RegionMap, inputs: &[HostTensor], ty: &TensorType)
     if *map == RegionMap::Reshape {
         return inputs[0].clone().reshaped(&ty.shape);
     }
-    let mut output = HostTensor::zeros(ty.clone());
+    let mut output = HostTensor::blank(ty.clone());
     let to = row_major_strides(&ty.shape);
     let mut to_start = 0;
     for input in inputs.iter().filter(|input| input.ty().elements() > 0 && ty.elements() > 0) {

@@ -33,6 +33,18 @@ pub(super) struct Run {
     pub step: usize,
 }
 
+impl Run {
+    /// Calls `f` with each position's entry in `row`, and the element of `image` that it meets.
+    #[inline]
+    pub(super) fn zip(&self, row: &mut [f32], image: &[f32], f: impl Fn(&mut f32, f32)) {
+        let (row, image) = (row[self.positions.clone()].iter_mut(), &image[self.pixel..]);
+        match self.step {
+            1 => row.zip(image).for_each(|(to, &from)| f(to, from)),
+            step => row.enumerate().for_each(|(at, to)| f(to, image[at * step])),
+        }
+    }
+}
+
 impl Window {
     /// Keeps all arithmetic on extents within 64 bits.
     const LARGEST: usize = 1 << 22;

@@ -2,25 +2,62 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{DType, Element, TensorType};
+use super::{DType, Element, TensorType, spares};
 use crate::{Error, Result};
 
 /// Tensors by name: what a run takes and gives.
 pub type Arrays = indexmap::IndexMap<String, HostTensor>;
 
 /// A dense row-major tensor in host memory. Clones share their elements until one is written.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct HostTensor {
     ty: TensorType,
-    /// Whole words, so that the bytes are aligned for every element type.
-    words: Arc<Vec<u64>>,
+    /// Whole words, so that the bytes are aligned for every element type. There may be too many.
+    words: Arc<Words>,
+}
+
+#[derive(Clone)]
+struct Words(Vec<u64>);
+
+impl Drop for Words {
+    fn drop(&mut self) {
+        spares::give(std::mem::take(&mut self.0));
+    }
 }
 
 impl HostTensor {
     /// A tensor of zeros.
     pub fn zeros(ty: TensorType) -> Self {
-        let words = Arc::new(vec![0; (ty.bytes() as usize).div_ceil(8)]);
-        Self { ty, words }
+        Self::reusing(ty, |words| words.fill(0))
+    }
+
+    /// A tensor that holds anything, for a caller that writes all of it.
+    pub(crate) fn blank(ty: TensorType) -> Self {
+        let mut tensor = Self::reusing(ty, |_| ());
+        // An element that is left out must not pass a test by holding zero, or its last value.
+        if cfg!(debug_assertions) {
+            tensor.bytes_mut().fill(0xFF);
+        }
+        tensor
+    }
+
+    /// [`Self::blank`], unless the type is beyond the limits or the allocator refuses that much.
+    pub(crate) fn try_blank(ty: TensorType) -> Option<Self> {
+        ty.check_limits().ok()?;
+        let mut probe = Vec::<u8>::new();
+        probe.try_reserve_exact(ty.bytes() as usize).ok()?;
+        drop(std::hint::black_box(probe));
+        Some(Self::blank(ty))
+    }
+
+    /// A tensor in a spare buffer that `prepare` has seen, or else in new zeros.
+    fn reusing(ty: TensorType, prepare: impl FnOnce(&mut [u64])) -> Self {
+        let length = (ty.bytes() as usize).div_ceil(8);
+        let mut spare = spares::take(length);
+        if let Some(words) = &mut spare {
+            prepare(&mut words[..length]);
+        }
+        Self { ty, words: Arc::new(Words(spare.unwrap_or_else(|| vec![0; length]))) }
     }
 
     /// A tensor of the given shape that holds `values`.
@@ -57,12 +94,12 @@ impl HostTensor {
 
     /// The elements' bytes.
     pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.ty.bytes() as usize]
+        &bytemuck::cast_slice(&self.words.0)[..self.ty.bytes() as usize]
     }
 
     /// The elements' bytes, for writing.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let words: &mut Vec<u64> = Arc::make_mut(&mut self.words);
+        let Words(words) = Arc::make_mut(&mut self.words);
         &mut bytemuck::cast_slice_mut(words)[..self.ty.bytes() as usize]
     }
 
@@ -91,6 +128,12 @@ impl HostTensor {
         self
     }
 
+    /// The same bytes under a type with as many of them.
+    pub(crate) fn retyped(self, ty: TensorType) -> Self {
+        debug_assert_eq!(ty.bytes(), self.ty.bytes());
+        Self { ty, ..self }
+    }
+
     /// Shard `rank` of those with `length` elements each. Past the tensor's end it holds zeros.
     pub(crate) fn shard(&self, rank: usize, length: usize) -> Self {
         let mut shard = Self::zeros(TensorType::new(self.ty.dtype, [length]));
@@ -109,6 +152,14 @@ impl HostTensor {
         assert_eq!(T::DTYPE, stored, "the tensor is {}", self.ty);
     }
 }
+
+impl PartialEq for HostTensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && self.bytes() == other.bytes()
+    }
+}
+
+impl Eq for HostTensor {}
 
 impl fmt::Debug for HostTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

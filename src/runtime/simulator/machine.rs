@@ -1,19 +1,20 @@
-//! A loaded program, and how each of its steps runs. Replicas run each step together.
+//! A loaded program: its memories, and the order in which its steps run.
 
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::tiles::{Stamp, Tiles};
+use super::route::Routes;
+use super::tiles::Tiles;
 use super::weights::{Holders, holders};
-use super::{MAX_SIMULATED_BYTES, Progress, wanted};
+use super::writers::Stamp;
+use super::{MAX_SIMULATED_BYTES, Progress};
 use crate::ir::TensorId;
-use crate::ops::{Accumulate, Update};
-use crate::program::{Action, Compute, Program, Step, Timing};
+use crate::ops::Update;
+use crate::program::{Program, Timing};
 use crate::runtime::arrays::{item, set_item, zeros};
-use crate::runtime::reference::run_replicas;
-use crate::tensor::{Arrays, HostTensor, TensorType};
+use crate::tensor::{Arrays, HostTensor};
 use crate::{Error, Result};
 
 /// The bytes that a run really moved.
@@ -26,8 +27,8 @@ pub struct Traffic {
     pub rearranged_bytes: u64,
 }
 
-struct Replica {
-    tiles: Tiles,
+pub(super) struct Replica {
+    pub tiles: Tiles,
     /// The host and remote buffers, by tensor and slot.
     off_tiles: FxHashMap<(TensorId, u64), HostTensor>,
 }
@@ -35,13 +36,13 @@ struct Replica {
 pub(super) struct Machine {
     pub program: Arc<Program>,
     pub holders: Holders,
-    replicas: Vec<Replica>,
+    pub replicas: Vec<Replica>,
     slots: SecondaryMap<TensorId, u32>,
     /// Each tensor's producer's index in the graph's order, from 1.
     made_at: SecondaryMap<TensorId, u32>,
     /// The present micro-batch. It counts on through all runs, so none can pass for another.
-    batch: u64,
-    traffic: Traffic,
+    pub batch: u64,
+    pub traffic: Traffic,
 }
 
 impl Machine {
@@ -62,9 +63,10 @@ impl Machine {
         for (at, &op) in (1..).zip(graph.order()) {
             graph[op].outputs.iter().for_each(|&tensor| made_at[tensor] = at);
         }
+        let routes = Arc::new(Routes::default());
         let replicas = (0..count)
             .map(|_| Replica {
-                tiles: Tiles::new(program.clone()),
+                tiles: Tiles::new(program.clone(), routes.clone()),
                 off_tiles: FxHashMap::default(),
             })
             .collect();
@@ -159,94 +161,7 @@ impl Machine {
         Ok(outputs)
     }
 
-    fn step(&mut self, program: &Program, step: &Step, is_first_batch: bool) -> Result<()> {
-        let (op, replicas) = (&program.graph[step.op], 0..self.replicas.len() as u32);
-        let fault =
-            |cause: String| Error::Fault(format!("{}: {cause}", program.graph.describe(step.op)));
-        let read_all = |this: &Self, tensor: TensorId| {
-            replicas
-                .clone()
-                .map(|replica| this.read(replica, tensor))
-                .collect::<Result<Vec<_>, _>>()
-                .map_err(fault)
-        };
-        match &step.action {
-            Action::View => {}
-            Action::Copy(pairs) => {
-                for ((pair, &from), &to) in pairs.iter().zip(&op.inputs).zip(&op.outputs) {
-                    let (ty, from, to) = (
-                        TensorType::new(pair.dtype, [pair.elements]),
-                        self.stamp(from),
-                        self.stamp(to),
-                    );
-                    for Replica { tiles, .. } in &mut self.replicas {
-                        let moved = tiles.read(&pair.source, &ty, from).map_err(fault)?;
-                        tiles.write(&pair.destination, &moved, to);
-                        self.traffic.link_bytes += pair.bytes();
-                    }
-                }
-            }
-            Action::Compute(_) if op.moves_as::<Update>() => {
-                (0..)
-                    .zip(read_all(self, op.inputs[1])?)
-                    .for_each(|(replica, value)| self.write(replica, op.inputs[0], value));
-            }
-            Action::Compute(compute) => {
-                let mut sums = None;
-                if op.moves_as::<Accumulate>() && !is_first_batch {
-                    self.batch -= 1;
-                    let before = read_all(self, op.outputs[0]);
-                    self.batch += 1;
-                    sums = Some(before?);
-                }
-                self.spoil(program, step, compute);
-                let operands = op
-                    .inputs
-                    .iter()
-                    .map(|&input| read_all(self, input))
-                    .chain(sums.map(Ok))
-                    .collect::<Result<Vec<_>>>()?;
-                if program.device.kind().checks_reads() {
-                    self.traffic.rearranged_bytes += wanted::measure(program, step.op, compute)
-                        .map_err(fault)?
-                        * u64::from(replicas.end);
-                }
-                for (&output, values) in op.outputs.iter().zip(run_replicas(
-                    &program.graph,
-                    step.op,
-                    &operands,
-                    replicas.end,
-                )?) {
-                    (0..)
-                        .zip(values)
-                        .for_each(|(replica, value)| self.write(replica, output, value));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Fills a step's scratch, and its outputs that are not in place, with garbage.
-    fn spoil(&mut self, program: &Program, step: &Step, compute: &Compute) {
-        let op = &program.graph[step.op];
-        let read: FxHashSet<_> =
-            op.inputs.iter().flat_map(|&input| program.views[input].variables()).collect();
-        // An output that is only a part of its variable shares it with values that are live.
-        let whole = op
-            .outputs
-            .iter()
-            .map(|&output| &program.views[output])
-            .filter(|view| program.layouts.is_whole(view));
-        for variable in whole
-            .flat_map(|view| view.variables())
-            .filter(|variable| !read.contains(variable))
-            .chain(compute.scratch)
-        {
-            self.replicas.iter_mut().for_each(|replica| replica.tiles.spoil(variable, self.batch));
-        }
-    }
-
-    fn stamp(&self, tensor: TensorId) -> Stamp {
+    pub(super) fn stamp(&self, tensor: TensorId) -> Stamp {
         Stamp { batch: self.batch, made_at: self.made_at[tensor] }
     }
 

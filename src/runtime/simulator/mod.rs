@@ -1,12 +1,17 @@
 //! Runs a lowered program on each tile's own bytes, at the allocated addresses. It never falls
 //! back on the graph's values, so a missing copy or an overlap gives wrong numbers.
 
+mod elementwise;
 mod machine;
+mod memory;
+mod route;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod tiles;
 mod wanted;
 mod weights;
+mod writers;
 
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,7 +22,7 @@ use super::arrays::check_ports;
 use super::{Buffer, Executor, Session};
 use crate::program::Program;
 use crate::target::DeviceType;
-use crate::tensor::{Arrays, HostTensor};
+use crate::tensor::{Arrays, HostTensor, Spares, threads};
 use crate::{Error, Result};
 
 /// The most tile memory that one simulation may touch, with the tags of `Sim2` and `Sim21`.
@@ -29,6 +34,7 @@ type Progress = dyn FnMut(u64, u64) -> ControlFlow<()> + Send;
 #[derive(Default)]
 pub struct Simulator {
     machine: Option<Machine>,
+    spares: Spares,
     /// The lock is never taken: it keeps the simulator `Sync` though the callback is not.
     progress: Option<Mutex<Box<Progress>>>,
 }
@@ -41,7 +47,7 @@ impl Simulator {
 
     /// Calls `progress(done, total)` after each step of every later run, up to the weight updates,
     /// which it neither counts nor interrupts. `Break` ends the run with [`Error::Cancelled`], and
-    /// leaves the weights and the output buffers as they were.
+    /// leaves the weights and the output buffers as they were. It may be called on another thread.
     pub fn on_progress(
         &mut self,
         progress: impl FnMut(u64, u64) -> ControlFlow<()> + Send + 'static,
@@ -107,7 +113,11 @@ impl Executor for Simulator {
             .progress
             .as_mut()
             .map(|lock| &mut **lock.get_mut().unwrap_or_else(PoisonError::into_inner));
-        let results = machine.run(&given, progress)?;
+        let program = machine.program();
+        let largest = program.variables().map(|(id, _)| program.layouts.bytes(id)).max();
+        let results = threads::enter(largest.unwrap_or(0) as usize, || {
+            self.spares.lend(|| machine.run(&given, progress))
+        })?;
         outputs.iter().try_for_each(|(name, buffer)| buffer.write(&results[*name]))
     }
 
