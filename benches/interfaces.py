@@ -22,6 +22,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FLOAT = TensorProto.FLOAT
 RUNS = 5
 PIPELINED = {"ipus": 8, "micro_batches": 16}
+PINNED = {**PIPELINED, "ipus": 1024, "pins": {f"^w{25 * ipu}$": ipu for ipu in range(1000)}}
 
 # A child is charged for its parent's memory, so a small process starts the command and reports.
 MEASURE = """
@@ -57,8 +58,8 @@ FEATURES = [
 
 def flags(keywords: Keywords) -> Iterator[str]:
     for key, value in keywords.items():
-        if key == "dims":
-            yield from (f"--dim={name}={size}" for name, size in value.items())
+        if isinstance(value, dict):
+            yield from (f"--{key[:-1]}={name}={number}" for name, number in value.items())
         else:
             yield f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
 
@@ -133,6 +134,7 @@ GENERATED: list[tuple[str, Callable[[], onnx.ModelProto], Keywords]] = [
     ("100,000 ops", partial(layers, 25_000, 16, False), PIPELINED),
     ("1,000,000 ops", partial(layers, 250_000, 16, False), PIPELINED),
     ("100,000 ops", partial(layers, 25_000, 16, False), {**PIPELINED, "ipus": 1024}),
+    ("100,000 ops, 1,000 pins", partial(layers, 25_000, 16, False), PINNED),
     ("100,000 readers, summed", partial(fan, 100_000, "Sum"), PIPELINED),
     ("A concat of 10,000", partial(fan, 10_000, "Concat", axis=0), PIPELINED),
     ("2 GB of inline weights", partial(layers, 120, 2048, True), PIPELINED),

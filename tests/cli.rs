@@ -218,8 +218,31 @@ fn inputs_are_never_replaced_and_a_changed_one_is_noticed() {
         assert!(code == 1 && errors.contains("would replace the input"), "{errors}");
     }
     assert_eq!(fs::read(&model).unwrap(), original);
+    let target = folder.path().join("target.toml").display().to_string();
+    fs::write(&target, "sync_cycles = 1").unwrap();
+    assert_eq!(lower(format!("--target {target} --emit onnx -o {target}")).0, 1);
+    assert_eq!(fs::read(&target).unwrap(), b"sync_cycles = 1");
 
     assert_eq!(lower(format!("--emit onnx -o {model}")).0, 0);
     let (code, _, errors) = run(String::new());
     assert!(code == 1 && errors.contains("has changed"), "{errors}");
+}
+
+#[test]
+fn late_passes_refuse_a_placement_outside_the_device() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (ipu, option) in [(5, "--ipus 2"), (u32::MAX, "")] {
+        let source =
+            format!("tilewright 1\ninput %x: f32[4]\n%y = HostLoad(%x) on(ipu={ipu})\noutput %y");
+        fs::write(&file, source).unwrap();
+        let (code, _, errors) =
+            tilewright(&format!("opt {} --passes allocate {option}", file.path().display()));
+        assert!(code == 1 && errors.contains(&format!("uses IPU {ipu}")), "{errors}");
+    }
+}
+
+#[test]
+fn activations_cannot_be_sharded() {
+    let (code, _, errors) = tilewright(&format!("lower {BERT} --activations sharded"));
+    assert!(code == 1 && errors.contains("activations cannot be sharded"), "{errors}");
 }

@@ -127,3 +127,13 @@ const _: () = {
     shared::<(Graph, Options, Program, Error, Registry, Model)>();
     sent::<Simulator>();
 };
+
+#[test]
+fn the_builder_refuses_what_the_verifier_does() {
+    let mut b = Builder::new();
+    let x = b.input("x", TensorType::new(DType::F32, [2])).unwrap();
+    let hints = tilewright::ir::Hints { schedule_priority: f32::NAN, available_memory: None };
+    let y = b.hinted(hints, |b| b.add(x, x)).unwrap();
+    b.output("y", y);
+    assert!(b.finish().unwrap_err().to_string().contains("schedule_priority cannot be NaN"));
+}

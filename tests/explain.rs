@@ -103,3 +103,17 @@ fn a_frontends_arguments_are_converted_only_when_asked_for() {
     );
     assert!(contexts[1].location.as_ref().unwrap().contains("explain.rs"));
 }
+
+#[test]
+fn every_operand_of_a_merged_copy_is_explained() {
+    let source = "input %x: f32[16]
+        %a = Sin(%x) pin(ipu=0)
+        %p = Slice(%a) {spans=[[0, 4, 1]]}
+        %q = Slice(%a) {spans=[[8, 4, 1]]}
+        %y = Add(%p, %q) pin(ipu=1)
+        output %y";
+    let program = lower(graph(source), &sim2(None, 4)).unwrap();
+    assert_eq!(tilewright::report::Totals::new(&program).copies, 1);
+    let text = explain(&program, "a").unwrap();
+    assert!(text.contains("p.ipu1") && text.contains("q.ipu1"), "{text}");
+}

@@ -140,3 +140,14 @@ fn a_link_may_only_lead_to_where_the_model_is() {
     import("snapshot/model.onnx").unwrap();
     assert_refused(import("plain/model.onnx"), &["bias", "folder"]);
 }
+
+#[test]
+fn generated_constants_share_one_budget() {
+    // Each of these is 96 MB of zeros, spelled in a few bytes.
+    let sparse = |name: &str| {
+        let empty = |dtype| [int(1, 0), int(2, dtype), nest(8, name)].concat();
+        nest(15, [nest(1, empty(1)), nest(2, empty(7)), int(3, 24_000_000)].concat())
+    };
+    let parts = [sparse("a"), sparse("b"), sparse("c"), node("y = Neg x", &[])];
+    assert_refused(run(&parts, &[]), &["\"c\"", "256 MiB"]);
+}

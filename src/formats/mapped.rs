@@ -21,3 +21,11 @@ pub(crate) fn map_file(path: &Path) -> Result<Bytes> {
     };
     map().map_err(|error| Error::Io(format!("cannot read {}: {error}", path.display())))
 }
+
+/// [`map_file`], for a path that a model names. A pipe or a device could block or never end.
+pub(crate) fn map_regular_file(path: &Path) -> Result<Bytes> {
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(Error::Io(format!("{} is not a regular file", path.display())));
+    }
+    map_file(path)
+}

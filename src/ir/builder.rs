@@ -1,6 +1,6 @@
 //! Building a graph, one checked op at a time.
 
-use std::{collections::HashSet, panic::Location, sync::Arc};
+use std::{panic::Location, sync::Arc};
 
 use compact_str::{CompactString, format_compact};
 use smallvec::SmallVec;
@@ -15,6 +15,8 @@ use crate::tensor::{HostTensor, TensorType};
 use crate::{Error, Result};
 
 /// Builds a [`Graph`]. Every op is type-checked as it is added, and remembers its caller.
+///
+/// Like indexing, the methods that return no `Result` panic on an id from another, larger graph.
 #[derive(Debug, Default)]
 pub struct Builder {
     pub(crate) graph: Graph,
@@ -204,14 +206,10 @@ impl Builder {
         self.graph.type_of(tensor)
     }
 
-    /// The graph. Its inputs, its outputs and its weights must each have distinct names.
+    /// The graph, if it passes [`Graph::verify`]. So its inputs, its outputs and its weights must
+    /// each have distinct names.
     pub fn finish(self) -> Result<Graph> {
-        let graph = self.graph;
-        require_distinct("inputs", graph.inputs.iter().map(|port| port.name.as_str()))?;
-        require_distinct("outputs", graph.outputs.iter().map(|port| port.name.as_str()))?;
-        let weights = graph.weights.values().filter(|weight| !weight.is_constant);
-        require_distinct("weights", weights.map(|weight| weight.name.as_str()))?;
-        Ok(graph)
+        self.graph.verify().map(|()| self.graph)
     }
 
     pub(crate) fn stored(&mut self, ty: TensorType, weight: Weight) -> Result<TensorId> {
@@ -230,13 +228,5 @@ impl Builder {
     fn source(&mut self, name: &str, ty: TensorType, source: Source) -> Result<TensorId> {
         ty.check_limits().map_err(|cause| Error::Limit(format!("tensor {name:?}: {cause}")))?;
         Ok(self.graph.add_tensor(name.into(), ty, source))
-    }
-}
-
-fn require_distinct<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
-    let mut seen = HashSet::new();
-    match names.find(|name| !seen.insert(*name)) {
-        Some(name) => Err(Error::Model(format!("two {what} are named {name:?}; rename one"))),
-        None => Ok(()),
     }
 }

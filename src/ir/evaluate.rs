@@ -17,7 +17,7 @@ pub(crate) struct Evaluator {
 
 impl Evaluator {
     /// The most bytes of constants that one evaluator reads and computes.
-    pub(crate) const BUDGET: u64 = 256 << 20;
+    const BUDGET: u64 = 256 << 20;
 
     pub(crate) fn new() -> Self {
         Self { known: FxHashMap::default(), bytes_left: Self::BUDGET, weights_read: Vec::new() }
@@ -71,7 +71,10 @@ impl Evaluator {
     /// Counts `bytes` against the budget.
     pub(crate) fn spend(&mut self, bytes: u64) -> Result<()> {
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(|| {
-            Error::Limit(format!("evaluating constants takes more than {} MiB", Self::BUDGET >> 20))
+            Error::Limit(format!(
+                "the constants to compute pass the limit of {} MiB",
+                Self::BUDGET >> 20
+            ))
         })?;
         Ok(())
     }

@@ -92,6 +92,18 @@ pub struct Hints {
     pub available_memory: Option<f32>,
 }
 
+impl Hints {
+    /// Says what is out of range, if anything.
+    pub(crate) fn check(self) -> Result<(), String> {
+        let Self { schedule_priority: priority, available_memory } = self;
+        match available_memory.filter(|&share| !(share > 0.0 && share <= 1.0)) {
+            _ if !priority.is_finite() => Err(format!("schedule_priority cannot be {priority}")),
+            Some(share) => Err(format!("available_memory must be in (0, 1], not {share}")),
+            None => Ok(()),
+        }
+    }
+}
+
 /// A value with a static type.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -25,6 +25,13 @@ impl Placement {
     }
 
     /// The same, on `tile_set`.
+    ///
+    /// ```
+    /// use tilewright::{ir::Placement, target::TileSet};
+    ///
+    /// let graph = Placement::ipu(2).with_tile_set(TileSet::Io).virtual_graph().unwrap();
+    /// assert_eq!((graph.ipu, graph.tile_set), (2, TileSet::Io));
+    /// ```
     pub fn with_tile_set(self, tile_set: TileSet) -> Self {
         Self { tile_set: Some(tile_set), ..self }
     }

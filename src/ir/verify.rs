@@ -14,11 +14,10 @@
 //!    read what is off the tiles, a `Join` reads stores of one kind, and no op computes on a store.
 //!    An `IoTileCopy` stays within one IPU.
 
-use std::collections::HashSet;
-
 use cranelift_entity::EntitySet;
+use foldhash::HashSet;
 
-use super::{Graph, OpId, Port, Source, TensorId};
+use super::{Graph, Op, OpId, Port, Source, TensorId};
 use crate::error::report_all;
 use crate::ops::{Access, IpuCopy};
 use crate::target::TileSet;
@@ -41,27 +40,28 @@ impl Graph {
         report_all(Error::Model, self.breaches().into_iter().map(|breach| breach.message).collect())
     }
 
-    /// Checks that every op is placed, and that only an `IpuCopy` reads another IPU's tensor.
-    pub(crate) fn verify_local(&self) -> Result<()> {
-        let mut problems = Vec::new();
-        for &id in &self.order {
-            let op = &self[id];
+    /// Checks that every op is on one of `ipus` IPUs, and that only an `IpuCopy` reads another
+    /// IPU's tensor.
+    pub(crate) fn verify_local(&self, ipus: u32) -> Result<()> {
+        let flaw = |op: &Op| {
             let Some(ipu) = op.placed.ipu else {
-                problems.push(format!("{} has no IPU", self.describe(id)));
-                continue;
+                return Some("has no IPU; run `place` first".into());
             };
-            if op.moves_as::<IpuCopy>() || op.reads_off_tiles() {
-                continue;
+            let homes = op.inputs.iter().filter_map(|&it| Some((it, self.placement_of(it).ipu?)));
+            let highest = homes.clone().map(|(_, home)| home).fold(ipu, u32::max);
+            if highest >= ipus {
+                return Some(format!("uses IPU {highest}, but the device has {ipus} in all"));
             }
-            for &tensor in &op.inputs {
-                if let Some(other) = self.placement_of(tensor).ipu.filter(|&other| other != ipu) {
-                    let (op, tensor) = (self.describe(id), self.mention(tensor));
-                    problems
-                        .push(format!("{op} is on IPU {ipu}, but reads {tensor} on IPU {other}"));
-                }
-            }
-        }
-        report_all(Error::Fault, problems)
+            let reads_afar = op.moves_as::<IpuCopy>() || op.reads_off_tiles();
+            let (tensor, home) = homes.filter(|_| !reads_afar).find(|&(_, home)| home != ipu)?;
+            let tensor = self.mention(tensor);
+            Some(format!(
+                "is on IPU {ipu}, but reads {tensor} on IPU {home}; run `insert-ipu-copies` first"
+            ))
+        };
+        let problem =
+            |&op: &OpId| flaw(&self[op]).map(|flaw| format!("{} {flaw}", self.describe(op)));
+        report_all(Error::Placement, self.order.iter().filter_map(problem).collect())
     }
 
     pub(crate) fn breaches(&self) -> Vec<Breach> {
@@ -114,7 +114,9 @@ impl<'a> Verifier<'a> {
             self.check_flow(op);
             self.check_types(op);
             self.check_pins(op);
-            self.check_hints(op);
+            if let Err(cause) = graph[op].hints.check() {
+                self.report(format!("its {cause}"));
+            }
             if graph[op].operator.is::<IpuCopy>() {
                 self.check_copy(op);
             }
@@ -141,9 +143,9 @@ impl<'a> Verifier<'a> {
     }
 
     fn check_distinct(&mut self, what: &str, names: impl Iterator<Item = &'a str>) {
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         for name in names.filter(|name| !seen.insert(*name)) {
-            self.report(format!("two {what} are named {name:?}"));
+            self.report(format!("two {what} are named {name:?}; rename one"));
         }
     }
 
@@ -192,17 +194,6 @@ impl<'a> Verifier<'a> {
         }
         if (pinned.tile_set, placed.tile_set) == (Some(TileSet::Compute), Some(TileSet::Io)) {
             self.report("it is pinned to the compute tiles, but placed on the IO tiles".into());
-        }
-    }
-
-    fn check_hints(&mut self, op: OpId) {
-        let hints = self.graph[op].hints;
-        if !hints.schedule_priority.is_finite() {
-            self.report(format!("its schedule priority cannot be {}", hints.schedule_priority));
-        }
-        if let Some(share) = hints.available_memory.filter(|&share| !(share > 0.0 && share <= 1.0))
-        {
-            self.report(format!("its available memory must be in (0, 1], not {share}"));
         }
     }
 
@@ -267,10 +258,11 @@ mod tests {
     #[test]
     fn only_copies_read_other_ipus() {
         let (mut graph, first, second) = chain();
-        assert_eq!(graph.verify_local(), Ok(()));
+        assert_eq!(graph.verify_local(2), Ok(()));
         graph.ops[second].placed = Placement::ipu(1);
-        assert!(graph.verify_local().unwrap_err().to_string().contains("on IPU 1, but reads"));
+        assert!(graph.verify_local(2).unwrap_err().to_string().contains("on IPU 1, but reads"));
+        assert!(graph.verify_local(1).unwrap_err().to_string().contains("uses IPU 1"));
         graph.ops[first].placed = Placement::default();
-        assert!(graph.verify_local().unwrap_err().to_string().contains("has no IPU"));
+        assert!(graph.verify_local(2).unwrap_err().to_string().contains("has no IPU"));
     }
 }

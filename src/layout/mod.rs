@@ -21,7 +21,7 @@ mod tests;
 
 pub use copy::{CopyPair, PreparedCopy};
 pub(crate) use mapping::Mapping;
-pub use pattern::MAX_PIECES;
+pub(crate) use pattern::MAX_PIECES;
 pub(crate) use pattern::{Pattern, Patterns};
 pub(crate) use planner::{MAX_SERIAL_FACTOR, PlanId, Planner};
 pub use problem::{Problem, Role, RoleAxes};

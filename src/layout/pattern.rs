@@ -13,7 +13,7 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 /// The most pieces in a view. A view that needs more is materialised.
-pub const MAX_PIECES: usize = 64;
+pub(crate) const MAX_PIECES: usize = 64;
 
 /// One loop of a pattern, with its stride on each side. A variable stride of 0 broadcasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

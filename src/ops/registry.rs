@@ -100,6 +100,11 @@ impl Registry {
         self.makers.insert(kind, Arc::new(maker));
     }
 
+    #[cfg(test)]
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.makers.keys().map(String::as_str)
+    }
+
     /// Makes the op of `kind` with `attributes`.
     pub(crate) fn make(&self, kind: &str, attributes: Attributes) -> OpResult<Arc<dyn Operator>> {
         let maker = self.makers.get(kind).ok_or_else(|| format!("there is no op named {kind}"))?;

@@ -13,6 +13,7 @@ use crate::keyword::keyword_enum;
 use crate::layout::Planner;
 use crate::program::Program;
 use crate::solve::Stop;
+use crate::target::MAX_IPUS;
 use crate::{Error, Result};
 
 keyword_enum! {
@@ -184,10 +185,18 @@ impl<'a> Lowering<'a> {
         self.take_program()
     }
 
+    /// The IPUs that were asked for, or else those that the graph names.
+    fn ipus(&self) -> u32 {
+        let named = || place::ipus_named(&self.graph).max(self.placed.pinned_ipus);
+        self.options.device.ipus().unwrap_or_else(|| named().clamp(1, MAX_IPUS))
+    }
+
     fn take_unwound(&mut self) -> Result<Unwound> {
-        self.unwound
-            .take()
-            .map_or_else(|| unwind::run(&self.graph, self.options, &mut self.planner), Ok)
+        if let Some(unwound) = self.unwound.take() {
+            return Ok(unwound);
+        }
+        self.graph.verify_local(self.ipus())?;
+        unwind::run(&self.graph, self.options, &mut self.planner)
     }
 
     fn take_program(&mut self) -> Result<Program> {
@@ -195,11 +204,7 @@ impl<'a> Lowering<'a> {
             return Ok(program);
         }
         let unwound = self.take_unwound()?;
-        let ipus = self
-            .options
-            .device
-            .ipus()
-            .unwrap_or(place::ipus_named(&self.graph).max(self.placed.pinned_ipus).max(1));
+        let ipus = self.ipus();
         let (graph, planner) = (std::mem::take(&mut self.graph), std::mem::take(&mut self.planner));
         Ok(Program {
             stops: [self.placed.stop, self.scheduled],

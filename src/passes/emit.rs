@@ -90,8 +90,8 @@ fn trace_copies(program: &Program) {
         format!("[{}]", located.collect::<Vec<_>>().join(", "))
     };
     for step in &program.steps {
-        if let Action::Copy(pairs) = &step.action {
-            let (op, bytes) = (&graph[step.op], pairs.iter().map(|pair| pair.bytes()).sum::<u64>());
+        if let Some(bytes) = step.action.link_bytes() {
+            let op = &graph[step.op];
             tracing::trace!(sources = %list(&op.inputs), destinations = %list(&op.outputs), bytes, "copy");
         }
     }

@@ -3,37 +3,13 @@
 //! `place` works from an estimate. When that was too hopeful, the lowering starts again with the
 //! overflowing IPUs' budgets cut by the measured shortfall.
 
-use super::{Lowering, Observer, Options, Pass, remedy};
+use super::{Lowering, Observer, Pass};
 use crate::Result;
-use crate::ir::Graph;
 use crate::program::Program;
 use crate::target::TileSet;
 
 /// The most times that a lowering starts again.
 const RETRIES: u32 = 8;
-
-/// Lowers `graph` to a program. A program that does not fit is a result, not an error.
-pub fn lower(graph: Graph, options: &Options) -> Result<Program> {
-    lower_observed(graph, options, &mut ())
-}
-
-/// [`lower`], with an observer of each pass.
-pub fn lower_observed(
-    graph: Graph,
-    options: &Options,
-    observer: &mut dyn Observer,
-) -> Result<Program> {
-    let mut lowering = Lowering::new(graph, options);
-    lowering.prepare(observer)?;
-    let mut program = fit(&lowering, observer)?;
-    if options.check {
-        program.check(lowering.graph())?;
-    }
-    if !program.fits() && program.advice.is_empty() {
-        program.advice.push(remedy::advise(lowering.graph(), options));
-    }
-    options.cancel.check().map(|()| program)
-}
 
 /// The first attempt that fits, or else the nearest miss.
 pub(super) fn fit(simplified: &Lowering<'_>, observer: &mut dyn Observer) -> Result<Program> {

@@ -186,11 +186,13 @@ impl<C: Crossing> Router<'_, C> {
                 op.inputs.iter().for_each(|&input| self.demand(input, home, Some(id), u64::MAX));
             }
             let demands = std::mem::take(&mut self.demands[output]);
+            let is_weighed = op.inputs.len() > 1 && !demands.is_empty();
+            let moving_bytes = if is_weighed { self.moving_bytes(graph, &op.inputs) } else { 0 };
             for demand in &demands {
                 let bytes = demand.bytes.min(graph.type_of(output).bytes());
                 if let &[input] = op.inputs.as_slice() {
                     self.demand(input, demand.placement, demand.reader, bytes);
-                } else if home.is_none() || bytes >= self.moving_bytes(graph, &op.inputs) {
+                } else if home.is_none() || bytes >= moving_bytes {
                     for &input in &op.inputs {
                         self.demand(
                             input,

@@ -13,6 +13,7 @@ mod io_copies;
 mod ipu_copies;
 mod localise;
 mod locate;
+mod lower;
 mod merge_copies;
 mod options;
 mod pipeline;
@@ -22,9 +23,8 @@ mod schedule;
 mod simplify;
 mod unwind;
 
-pub use crate::solve::Stop;
 pub use driver::{Lowering, Observer, Pass};
 pub use embedding::{Cancel, CustomPass};
-pub use fit::{lower, lower_observed};
+pub use lower::{lower, lower_observed};
 pub use options::{LayoutMode, LocationSettings, Options, Residence};
 pub use place::NamePattern;

@@ -136,6 +136,11 @@ impl Options {
             check: cfg!(debug_assertions),
         }
     }
+
+    /// Keeps all weights in one way, optimiser state included.
+    pub fn keep_weights(&mut self, residence: Residence) {
+        (self.weights, self.optimizer_state) = (residence.into(), residence.into());
+    }
 }
 
 impl Default for Options {

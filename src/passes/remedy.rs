@@ -45,13 +45,13 @@ pub(super) fn advise(graph: &Graph, options: &Options) -> String {
         (
             "--weights off-chip",
             options.weights.location.storage == TensorStorage::OnChip,
-            with(&|options| options.weights = Residence::OffChip.into()),
+            with(&|options| options.keep_weights(Residence::OffChip)),
             false,
         ),
         (
             "--weights on-chip",
             options.weights.location.is_remote(),
-            with(&|options| (options.weights, options.optimizer_state) = Default::default()),
+            with(&|options| options.keep_weights(Residence::OnChip)),
             false,
         ),
         (

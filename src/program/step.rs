@@ -51,6 +51,17 @@ pub enum Action {
     Copy(Vec<CopyPair>),
 }
 
+impl Action {
+    /// The bytes that cross the links, if it is a copy.
+    pub(crate) fn link_bytes(&self) -> Option<u64> {
+        if let Self::Copy(pairs) = self {
+            Some(pairs.iter().map(CopyPair::bytes).sum())
+        } else {
+            None
+        }
+    }
+}
+
 /// What a computing step needs besides its operands and results.
 #[derive(Clone, Debug, Default)]
 pub struct Compute {

@@ -27,14 +27,10 @@ pub enum Source {
 fn read_graph(source: Source, examples: &[Given], options: &Options) -> Result<Graph> {
     let file = match source {
         Source::Path(path) => ModelFile::open(path)?,
-        Source::Bytes(bytes) => {
-            ModelFile::Onnx(Model::from_bytes(Bytes::from_owner(bytes))?.into())
-        }
+        Source::Bytes(bytes) => Model::from_bytes(Bytes::from_owner(bytes))?.into(),
     };
-    let examples = match &file {
-        ModelFile::Onnx(model) if !examples.is_empty() => {
-            arrays::read(examples, &model.input_names()?)?
-        }
+    let examples = match file.onnx() {
+        Some(model) if !examples.is_empty() => arrays::read(examples, &model.input_names()?)?,
         _ => Arrays::new(),
     };
     file.import(&options.dims, &examples, options.lowering.batching)

@@ -51,8 +51,7 @@ impl Options {
             None => Device::new(device.parse()?, ipus, tiles_per_ipu),
         }?;
         let mut options = crate::Options::new(device.with_io_tiles(io_tiles)?);
-        let weights: Residence = weights.parse()?;
-        (options.weights, options.optimizer_state) = (weights.into(), weights.into());
+        options.keep_weights(weights.parse()?);
         options.activations = activations.parse::<Residence>()?.into();
         options.batching = Batching {
             micro_batches: positive("micro_batches", micro_batches)?,

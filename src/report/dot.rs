@@ -7,7 +7,6 @@ use cranelift_entity::{EntityRef, EntitySet};
 
 use super::units::{bytes, visible};
 use crate::ir::{Names, TensorId};
-use crate::layout::CopyPair;
 use crate::program::{Action, Program, Step, Timing};
 
 /// Prints the lowered graph in the DOT language, clustered by IPU and stage, with copies marked.
@@ -70,8 +69,8 @@ impl Dot<'_> {
         let kind = escaped(self.0.graph[step.op].operator.kind());
         write!(f, "      op{id} [label=\"{name}\\n{kind}")?;
         match &step.action {
-            Action::Copy(pairs) => {
-                let size = bytes(pairs.iter().map(CopyPair::bytes).sum());
+            copy @ Action::Copy(_) => {
+                let size = bytes(copy.link_bytes().unwrap_or(0));
                 writeln!(f, ", {size}\", {COPY_COLOUR}, style=filled, fillcolor=\"#ffe3cc\"];")
             }
             Action::View => writeln!(f, "\", style=dotted];"),

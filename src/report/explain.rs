@@ -19,15 +19,18 @@ const MOST_LISTED: usize = 8;
 /// near ones.
 pub fn explain(program: &Program, name: &str) -> Result<String> {
     let graph = &program.graph;
-    let reads = graph.order().iter().flat_map(|&op| {
-        graph[op].inputs.iter().map(move |input| (input.index() as u32, op.index() as u32))
-    });
+    let operands = |&op: &OpId| (0..graph[op].inputs.len()).map(move |at| (op, at));
+    let reads: Vec<_> = graph.order().iter().flat_map(operands).collect();
+    let by_tensor =
+        (0..).zip(&reads).map(|(read, &(op, at))| (graph[op].inputs[at].index() as u32, read));
+    let reads_of = Lists::group(graph.tensors.len(), by_tensor);
     let mut positions = SecondaryMap::new();
     program.steps.iter().enumerate().for_each(|(at, step)| positions[step.op] = at);
     let mut explainer = Explainer {
         program,
         names: Names::new(graph),
-        readers: Lists::group(graph.tensors.len(), reads),
+        reads,
+        reads_of,
         positions,
         text: String::new(),
     };
@@ -79,7 +82,9 @@ pub fn explain(program: &Program, name: &str) -> Result<String> {
 struct Explainer<'a> {
     program: &'a Program,
     names: Names,
-    readers: Lists,
+    /// Each op with the index of each of its operands, and which of those read each tensor.
+    reads: Vec<(OpId, usize)>,
+    reads_of: Lists,
     positions: SecondaryMap<OpId, usize>,
     text: String,
 }
@@ -99,30 +104,31 @@ impl Explainer<'_> {
         }
     }
 
-    fn readers(&self, tensor: TensorId) -> impl Iterator<Item = OpId> + '_ {
-        self.readers[tensor.index() as u32].iter().map(|&op| OpId::new(op as usize))
+    fn reads(&self, tensor: TensorId) -> impl Iterator<Item = (OpId, usize)> + '_ {
+        self.reads_of[tensor.index() as u32].iter().map(|&read| self.reads[read as usize])
     }
 
     /// The ops that `tensor` reaches through those that `passes` lets through, nearest first, each
-    /// with the tensor that it reads and the index of the entry that made that.
+    /// with the operand by which it does and the index of the entry that made that.
     fn reach(
         &self,
         tensor: TensorId,
         passes: impl Fn(OpId) -> bool,
-    ) -> Vec<(OpId, TensorId, Option<usize>)> {
+    ) -> Vec<(OpId, usize, Option<usize>)> {
         let (graph, mut seen) = (&self.program.graph, cranelift_entity::EntitySet::new());
         let (mut found, mut queue) = (Vec::new(), VecDeque::from([(tensor, None)]));
         while let Some((tensor, from)) = queue.pop_front() {
-            for op in self.readers(tensor).filter(|&op| seen.insert(op)) {
-                let is_its_own =
-                    |at: usize| !graph[op].moves_as::<IpuCopy>() || graph[op].inputs[at] == tensor;
-                let outputs = graph[op]
-                    .outputs
-                    .iter()
-                    .enumerate()
-                    .filter(|&(at, _)| passes(op) && is_its_own(at));
-                queue.extend(outputs.map(|(_, &output)| (output, Some(found.len()))));
-                found.push((op, tensor, from));
+            for (op, at) in self.reads(tensor) {
+                // A merged copy carries each operand on its own.
+                let outputs = match graph[op].moves_as::<IpuCopy>() {
+                    true => &graph[op].outputs[at..=at],
+                    false if seen.insert(op) => &graph[op].outputs[..],
+                    false => continue,
+                };
+                if passes(op) {
+                    queue.extend(outputs.iter().map(|&output| (output, Some(found.len()))));
+                }
+                found.push((op, at, from));
             }
         }
         found
@@ -156,7 +162,7 @@ impl Explainer<'_> {
             _ if op.access == Access::View => "a view stands with the data that it views".into(),
             _ if op.pinned.ipu.is_some() => "it is pinned there".into(),
             (Provenance::Pass { pass, .. }, _) => {
-                match op.outputs.first().filter(|&&output| self.readers(output).next().is_some()) {
+                match op.outputs.first().filter(|&&output| self.reads(output).next().is_some()) {
                     Some(&output) => format!("{pass} added it for {}", self.user(output)),
                     None => format!("{pass} added it beside its operand"),
                 }
@@ -228,14 +234,14 @@ impl Explainer<'_> {
         let why = maker
             .map_or_else(|| format!("{} reads it there", self.user(id)), |op| self.why_placed(op));
         writeln!(text, "  Placed: on {}, because {why}.", self.place(graph.placement_of(id)))?;
-        for (op, source, _) in self
+        for (op, at, _) in self
             .reach(id, |op| self.is_plumbing(op))
             .into_iter()
             .filter(|entry| graph[entry.0].is_bridge())
             .take(4 * MOST_LISTED)
         {
-            let at = graph[op].inputs.iter().position(|&input| input == source).unwrap_or(0);
-            let (output, size) = (graph[op].outputs[at], graph.type_of(source).bytes());
+            let (output, size) =
+                (graph[op].outputs[at], graph.type_of(graph[op].inputs[at]).bytes());
             match (
                 &program.steps[self.positions[op]].action,
                 graph[op].operator.downcast::<Stash>(),
@@ -257,7 +263,7 @@ impl Explainer<'_> {
                     self.user(output)
                 )?,
                 _ if graph[op].placed.is_on_io_tiles()
-                    != graph.placement_of(source).is_on_io_tiles() =>
+                    != graph.placement_of(graph[op].inputs[at]).is_on_io_tiles() =>
                 {
                     writeln!(
                         text,
@@ -274,17 +280,13 @@ impl Explainer<'_> {
             None => writeln!(text, "  Memory: none on the tiles.")?,
             Some(_) => writeln!(text, "  Layout: {}.", self.why_laid_out(id))?,
         }
-        for (op, read, _) in
+        for (op, at, _) in
             self.reach(id, |op| graph[op].access == Access::View).into_iter().take(4 * MOST_LISTED)
         {
             let Action::Compute(compute) = &program.steps[self.positions[op]].action else {
                 continue;
             };
-            let moved = graph[op]
-                .inputs
-                .iter()
-                .position(|&input| input == read)
-                .map_or(0, |at| compute.rearranged_bytes(at));
+            let moved = compute.rearranged_bytes(at);
             if moved > 0 {
                 writeln!(
                     text,

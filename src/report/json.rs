@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 
 use super::Totals;
 use crate::ir::{Names, Provenance, TensorId};
-use crate::layout::{CopyPair, VariableId};
-use crate::program::{Action, Program, Step, Timing};
+use crate::layout::VariableId;
+use crate::program::{Program, Step, Timing};
 use crate::target::TileSet;
 use crate::tensor::DType;
 
@@ -38,10 +38,7 @@ pub fn write_json(program: &Program, mut writer: impl io::Write) -> io::Result<(
             inputs: tensor_names(&op.inputs),
             outputs: tensor_names(&op.outputs),
             once: step.timing == Timing::Once,
-            bytes: match &step.action {
-                Action::Copy(pairs) => Some(pairs.iter().map(CopyPair::bytes).sum()),
-                _ => None,
-            },
+            bytes: step.action.link_bytes(),
         }
     };
     let mut named = EntitySet::new();

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use cranelift_entity::SecondaryMap;
 
 use crate::ir::{Names, TensorId, tensor_name};
-use crate::layout::{CopyPair, VariableId};
+use crate::layout::VariableId;
 use crate::program::{Action, Program, Step, Storage, Timing};
 
 /// Prints a program's variables, then its steps.
@@ -79,8 +79,8 @@ impl Printer<'_, '_> {
         write!(self.f, ")")?;
         match &step.action {
             Action::View => {}
-            Action::Copy(pairs) => {
-                write!(self.f, " sends {} B", pairs.iter().map(CopyPair::bytes).sum::<u64>())?
+            copy @ Action::Copy(_) => {
+                write!(self.f, " sends {} B", copy.link_bytes().unwrap_or(0))?
             }
             Action::Compute(compute) => {
                 for (&bytes, &input) in

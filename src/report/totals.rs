@@ -122,7 +122,7 @@ impl Totals {
     }
 
     /// The cycles of one whole step. In a pipeline every cycle waits for the slowest IPU.
-    pub fn step_cycles(&self, program: &Program) -> u64 {
+    pub(super) fn step_cycles(&self, program: &Program) -> u64 {
         let ipus = self.ipus.iter().map(|ipu| ipu.cycles);
         let cycle = if program.batching.micro_batches.is_some() {
             ipus.max().unwrap_or(0)

@@ -230,7 +230,7 @@ impl ModelArgs {
             None => Device::new(self.device, self.ipus, self.tiles_per_ipu),
         }?;
         let mut options = Options::new(device.with_io_tiles(self.io_tiles)?);
-        (options.weights, options.optimizer_state) = (self.weights.into(), self.weights.into());
+        options.keep_weights(self.weights);
         options.activations = self.activations.into();
         options.batching = self.batching();
         options.pins = self

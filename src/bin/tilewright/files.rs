@@ -4,23 +4,22 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use tilewright::{Error, Graph, Result};
+use tilewright::{Error, Result};
 
 use crate::args::ModelArgs;
 
-/// Refuses an output that would replace one of `inputs`, the target file, or a file of weights.
-pub fn protect_inputs(
+/// Refuses an output that would replace one of `inputs`, or the target file.
+pub fn protect_inputs<'a>(
     output: Option<&Path>,
-    args: &ModelArgs,
-    graph: &Graph,
-    inputs: &[&Path],
+    args: &'a ModelArgs,
+    inputs: impl Iterator<Item = &'a Path>,
 ) -> Result<()> {
     let Some(output) =
         output.and_then(|path| fs::canonicalize(path).ok()).filter(|path| path.is_file())
     else {
         return Ok(());
     };
-    let mut inputs = inputs.iter().copied().chain(args.target.as_deref()).chain(graph.data_files());
+    let mut inputs = inputs.chain(args.target.as_deref());
     match inputs.find(|input| fs::canonicalize(input).is_ok_and(|input| input == output)) {
         Some(input) => Err(Error::Io(format!(
             "the output would replace the input {}; name another file",

@@ -56,18 +56,22 @@ fn lower_model(args: &ModelArgs, file: impl Borrow<ModelFile>, inputs: &Arrays) 
 fn lower(args: &LowerArgs) -> Result<()> {
     let (source, output) = (&args.model.model, args.output.as_deref());
     let file = ModelFile::open(source)?;
-    // Text IR keeps all of a text model, so it may replace it. So may ONNX, which guards itself.
-    let may_replace = matches!((args.emit, &file), (Emit::Ir, ModelFile::Text(_)));
-    let (program, model) = match (args.emit, file) {
-        (Emit::Onnx, file) => (lower_model(&args.model, &file, &Arrays::new())?, Some(file)),
-        (_, file) => (lower_model(&args.model, file, &Arrays::new())?, None),
+    let is_onnx = file.onnx().is_some();
+    let (program, file) = match args.emit {
+        Emit::Onnx => (lower_model(&args.model, &file, &Arrays::new())?, Some(file)),
+        _ => (lower_model(&args.model, file, &Arrays::new())?, None),
     };
-    if model.is_none() {
-        let inputs = (!may_replace).then_some(source.as_path());
-        files::protect_inputs(output, &args.model, program.graph(), inputs.as_slice())?;
-    }
+    let model = file.as_ref().and_then(ModelFile::onnx);
+    // A model may be replaced by its own format, which keeps all of it. ONNX guards its data itself.
+    let data = program.graph().data_files().filter(|_| model.is_none());
+    let replaces = model.is_some() || (matches!(args.emit, Emit::Ir) && !is_onnx);
+    files::protect_inputs(
+        output,
+        &args.model,
+        data.chain((!replaces).then_some(source.as_path())),
+    )?;
     let _span = tracing::info_span!("write").entered();
-    match (args.emit, &model) {
+    match (args.emit, model) {
         (Emit::Summary, _) if output.is_none() => {
             write_output(None, |out| write!(out, "{}", terminal::summary(&program)))
         }
@@ -82,17 +86,15 @@ fn lower(args: &LowerArgs) -> Result<()> {
         (Emit::Json, _) => write_output(output, |out| write_json(&program, out)),
         (Emit::Html, _) => write_output(output, |out| write_html(&program, out)),
         (Emit::Dot, _) => write_output(output, |out| write!(out, "{}", Dot(&program))),
-        (Emit::Onnx, Some(ModelFile::Onnx(model))) => {
-            export::write_onnx(model, source, &program, output)
-        }
-        (Emit::Onnx, _) => Err(Error::Unsupported(format!(
+        (Emit::Onnx, Some(model)) => export::write_onnx(model, source, &program, output),
+        (Emit::Onnx, None) => Err(Error::Unsupported(format!(
             "--emit onnx annotates an ONNX model, but {} is text IR; use --emit ir",
             source.display()
         ))),
     }?;
     let outcome = require_fit(&program);
     // The process is about to end, and freeing a large program piece by piece takes time.
-    std::mem::forget((program, model));
+    std::mem::forget((program, file));
     outcome
 }
 
@@ -107,12 +109,9 @@ fn run(args: &RunArgs) -> Result<()> {
     let mut inputs = read_npz(&args.inputs)?;
     let mut expected = args.expect.as_ref().map(read_npz).transpose()?;
     let program = Arc::new(lower_model(&args.model, ModelFile::open(&args.model.model)?, &inputs)?);
-    let read: Vec<_> = [&args.model.model, &args.inputs]
-        .into_iter()
-        .chain(&args.expect)
-        .map(|path| path.as_path())
-        .collect();
-    files::protect_inputs(args.outputs.as_deref(), &args.model, program.graph(), &read)?;
+    let read = [&args.model.model, &args.inputs].into_iter().chain(&args.expect);
+    let read = read.map(|path| path.as_path()).chain(program.graph().data_files());
+    files::protect_inputs(args.outputs.as_deref(), &args.model, read)?;
     require_fit(&program)?;
     convert_arrays(&mut inputs, &program.input_types())?;
     if let Some(expected) = &mut expected {
@@ -138,8 +137,8 @@ fn opt(args: &OptArgs) -> Result<()> {
     let options = args.model.options()?;
     let file = ModelFile::open(&args.model.model)?;
     let graph = file.import(&args.model.dims()?, &Arrays::new(), options.batching)?;
-    let source = matches!(file, ModelFile::Onnx(_)).then_some(args.model.model.as_path());
-    files::protect_inputs(args.output.as_deref(), &args.model, &graph, source.as_slice())?;
+    let source = file.onnx().map(|_| args.model.model.as_path());
+    files::protect_inputs(args.output.as_deref(), &args.model, graph.data_files().chain(source))?;
     let mut lowering = Lowering::new(graph, &options);
     for &pass in &args.passes {
         let time = lowering.run(pass)?;

@@ -127,13 +127,12 @@ impl NodeProto {
                 number.map(|number| TileSet::ALL[number]).filter(|&set| set != TileSet::Undefined)
             }
         };
-        let schedule_priority = self.float("__schedule_priority")?.unwrap_or(0.0);
-        if !schedule_priority.is_finite() {
-            bail!("its __schedule_priority must be finite, not {schedule_priority}");
-        }
-        let available_memory = self.float("__available_memory")?;
-        if let Some(share) = available_memory.filter(|&share| !(share > 0.0 && share <= 1.0)) {
-            bail!("its __available_memory must be above 0 and at most 1, not {share}");
+        let hints = Hints {
+            schedule_priority: self.float("__schedule_priority")?.unwrap_or(0.0),
+            available_memory: self.float("__available_memory")?,
+        };
+        if let Err(cause) = hints.check() {
+            bail!("its __{cause}");
         }
         Ok(Annotations {
             pins: Placement {
@@ -141,7 +140,7 @@ impl NodeProto {
                 tile_set,
                 stage: self.count("__pipeline_stage")?,
             },
-            hints: Hints { schedule_priority, available_memory },
+            hints,
             location: self
                 .ints("__output_tensor_location")?
                 .map(TensorLocation::from_integers)

@@ -58,9 +58,11 @@ pub struct Model {
 impl Model {
     /// Maps the file at `path`. Its external data is looked for beside it, once a run needs it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let model =
-            Self::from_bytes(map_file(path)?).map_err(|error| within(path.display(), error))?;
+        Self::from_file(map_file(path.as_ref())?, path.as_ref())
+    }
+
+    pub(super) fn from_file(bytes: Bytes, path: &Path) -> Result<Self> {
+        let model = Self::from_bytes(bytes).map_err(|error| within(path.display(), error))?;
         Ok(Self { path: Some(path.to_owned()), ..model })
     }
 
@@ -131,7 +133,6 @@ impl Model {
 
     /// The graph, with every shape static. No weight's data is read unless it decides a shape.
     pub fn import(&self, dims: &Dims) -> Result<Graph> {
-        let _span = tracing::info_span!("import").entered();
         self.import_by(convert::Rules::new(self.opset.is_some()), dims)
     }
 
@@ -141,6 +142,7 @@ impl Model {
     }
 
     fn import_by(&self, rules: convert::Rules, dims: &Dims) -> Result<Graph> {
+        let _span = tracing::info_span!("import").entered();
         // Surveying takes a second pass over the nodes, so only a failed import pays for it.
         let graph = import::import(self, &rules, dims)
             .or_else(|error| self.survey(&rules, dims).and(Err(error)));

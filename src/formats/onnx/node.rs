@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::proto::{NodeProto, ValueInfo, decode, text};
-use super::tensors::{Storage, require_small};
+use super::tensors::Storage;
 use super::types::Declared;
 use super::{Dims, Model, bail};
 use crate::Result;
@@ -208,7 +208,7 @@ impl Node<'_, '_> {
     ) -> Result<TensorId> {
         let ty = TensorType::new(T::DTYPE, shape);
         ty.check_limits().map_err(crate::Error::Limit)?;
-        require_small(&ty)?;
+        self.context.evaluator.spend(ty.bytes())?;
         let values: Vec<T> = (0..ty.elements()).map(element).collect();
         self.builder.constant(&HostTensor::new(shape, &values)?)
     }

@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 
 use super::proto::{SparseTensor, TensorProto, decode, text};
 use super::{Model, bail, types};
-use crate::formats::mapped::map_file;
+use crate::formats::mapped::map_regular_file;
 use crate::ir::{DataFile, Evaluator, Weight, WeightData};
 use crate::ops::cast;
 use crate::tensor::{DType, HostTensor, TensorType};
@@ -60,11 +60,15 @@ impl<'m> Storage<'m> {
     }
 
     /// A sparse tensor with its zeros filled in.
-    pub(super) fn densify(&mut self, sparse: &SparseTensor) -> Result<HostTensor> {
+    pub(super) fn densify(
+        &mut self,
+        sparse: &SparseTensor,
+        budget: &mut Evaluator,
+    ) -> Result<HostTensor> {
         let values = self.read(&sparse.values)?;
         let indices = cast(&self.read(&sparse.indices)?, DType::I64);
         let ty = checked_type(values.ty().dtype, &sparse.dims)?;
-        require_small(&ty)?;
+        budget.spend(ty.bytes())?;
         let extents = if indices.ty().rank() == 1 { &[ty.elements()] } else { &ty.shape[..] };
         if extents.is_empty() || indices.ty().elements() != values.ty().elements() * extents.len() {
             bail!("{} cannot be the indices of {} in {ty}", indices.ty(), values.ty());
@@ -121,12 +125,8 @@ impl<'m> Storage<'m> {
         };
         let path = model.with_file_name(location);
         check_links(&model, &path)?;
-        Ok(DataFile::new(path.clone(), move || match path.metadata() {
-            // A pipe or a device could block or never end.
-            Ok(metadata) if !metadata.is_file() => {
-                Err(Error::Io(format!("{} is not a regular file", path.display())))
-            }
-            _ => check_links(&model, &path).and_then(|()| map_file(&path)),
+        Ok(DataFile::new(path.clone(), move || {
+            check_links(&model, &path).and_then(|()| map_regular_file(&path))
         }))
     }
 }
@@ -159,17 +159,6 @@ fn checked_type(dtype: DType, dims: &[i64]) -> Result<TensorType> {
     let ty = TensorType { dtype, shape: types::sizes("shape", dims)? };
     ty.check_limits().map_err(Error::Limit)?;
     Ok(ty)
-}
-
-/// Refuses a constant that a few bytes of the file could otherwise make arbitrarily large.
-pub(super) fn require_small(ty: &TensorType) -> Result<()> {
-    if ty.bytes() > Evaluator::BUDGET {
-        let limit = Evaluator::BUDGET >> 20;
-        return Err(Error::Limit(format!(
-            "{ty} is larger than the limit of {limit} MiB for a computed constant"
-        )));
-    }
-    Ok(())
 }
 
 /// The bytes of a tensor that is stored as a list of numbers.

@@ -2,19 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
-
+use crate::Result;
 use crate::ir::DataFile;
-use crate::{Error, Result};
 #[cfg(feature = "files")]
-use crate::{formats::mapped::map_file, ir::Graph, ops::Registry};
+use crate::{
+    formats::mapped::{map_file, map_regular_file},
+    ir::Graph,
+    ops::Registry,
+};
 
 /// Parses and verifies the file at `path`. Its file references are relative to its folder.
 #[cfg(feature = "files")]
 pub fn open(path: impl AsRef<Path>) -> Result<Graph> {
-    let path = path.as_ref();
-    let bytes = map_file(path)?;
-    let text = str::from_utf8(&bytes).map_err(|error| {
+    parse_file(&map_file(path.as_ref())?, path.as_ref())
+}
+
+#[cfg(feature = "files")]
+pub(in crate::formats) fn parse_file(bytes: &[u8], path: &Path) -> Result<Graph> {
+    let text = str::from_utf8(bytes).map_err(|error| {
         let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
         super::lexer::error_at(&valid, valid.len(), "text IR must be UTF-8")
     })?;
@@ -44,19 +49,10 @@ fn resolved(folder: &Path) -> PathBuf {
 }
 
 pub(super) fn data_file(path: PathBuf) -> DataFile {
-    DataFile::new(path.clone(), move || read_regular_file(&path))
-}
-
-/// A pipe or a device could block or never end, and a small weight is read merely to print it.
-#[cfg(feature = "files")]
-fn read_regular_file(path: &Path) -> Result<Bytes> {
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Err(Error::Io(format!("{} is not a regular file", path.display())));
-    }
-    map_file(path)
+    DataFile::new(path.clone(), move || map_regular_file(&path))
 }
 
 #[cfg(not(feature = "files"))]
-fn read_regular_file(path: &Path) -> Result<Bytes> {
-    Err(Error::Io(format!("reading {} needs tilewright's `files` feature", path.display())))
+fn map_regular_file(path: &Path) -> Result<bytes::Bytes> {
+    Err(crate::Error::Io(format!("reading {} needs tilewright's `files` feature", path.display())))
 }

@@ -19,6 +19,8 @@ mod parser;
 
 use std::path::Path;
 
+#[cfg(feature = "onnx")]
+pub(super) use files::parse_file;
 #[cfg(feature = "files")]
 pub use files::{open, print_for};
 
@@ -36,4 +38,28 @@ pub fn parse(text: &str) -> Result<Graph> {
 pub fn parse_with(text: &str, registry: &Registry, folder: &Path) -> Result<Graph> {
     let _span = tracing::info_span!("import").entered();
     parser::Parser::new(text, registry, folder)?.parse()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_gives_every_op_with_attributes_that_parse() {
+        let page = include_str!("../../../docs/text-ir.md");
+        let table = page.split("\n## ").find(|section| section.starts_with("Ops")).unwrap();
+        let (registry, mut listed) = (Registry::default(), BTreeSet::new());
+        for row in table.lines().filter(|row| row.starts_with("| `")) {
+            let (kinds, attributes) = row.split_once("` |").unwrap();
+            let attributes = attributes.split('`').nth(1).unwrap_or("{}");
+            for kind in kinds.split('`').skip(1).step_by(2) {
+                let attributes = lexer::Cursor::new(attributes).unwrap().attributes(0).unwrap();
+                registry.make(kind, attributes).unwrap();
+                listed.insert(kind);
+            }
+        }
+        assert_eq!(listed, registry.kinds().collect());
+    }
 }

@@ -2,6 +2,7 @@
 //! each later reader. The op that comes straight after its maker reads it where it is.
 
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
 
 use super::traffic::{Memory, Traffic};
 use crate::Result;
@@ -19,6 +20,7 @@ pub(super) fn run(graph: &mut Graph, device: &Device) -> Result<()> {
     let mut ops_run = 0;
     for id in std::mem::take(&mut graph.order) {
         let mut traffic = Traffic { graph, device, cause: Some(id) };
+        let mut brought = FxHashMap::default();
         for at in 0..traffic.graph[id].inputs.len() {
             let (op, input) = (&traffic.graph[id], traffic.graph[id].inputs[at]);
             let Some((stand_in, set, _)) =
@@ -31,15 +33,13 @@ pub(super) fn run(graph: &mut Graph, device: &Device) -> Result<()> {
             } else {
                 op.placed
             };
-            let back = match traffic.graph.is_on_tiles(stand_in) {
-                true => traffic.bring(stand_in, to)?,
-                false => traffic.load(Memory::Remote, stand_in, set, to)?,
+            let back = match brought.get(&input) {
+                Some(&back) => back,
+                None if traffic.graph.is_on_tiles(stand_in) => traffic.bring(stand_in, to)?,
+                None => traffic.load(Memory::Remote, stand_in, set, to)?,
             };
-            traffic.graph.ops[id]
-                .inputs
-                .iter_mut()
-                .filter(|other| **other == input)
-                .for_each(|other| *other = back);
+            brought.insert(input, back);
+            traffic.graph.ops[id].inputs[at] = back;
         }
         traffic.graph.order.push(id);
         ops_run += u32::from(!matches!(traffic.graph[id].access, Access::View | Access::Transfer));

@@ -2,12 +2,13 @@
 //! gradient's all-reduce becomes a reduce-scatter, and the elementwise ops after it work on shards.
 
 use compact_str::format_compact;
-use cranelift_entity::EntitySet;
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use super::traffic::Traffic;
-use crate::ir::{Cut, Graph, Placement, Source, TensorId};
+use crate::ir::{Cut, Graph, OpId, Placement, TensorId, WeightId};
 use crate::ops::{Access, AllReduce, Collective, ReduceScatter, Reshape, Update};
+use crate::solve::Lists;
 use crate::target::{CommGroup, CommGroupType, Device, TileSet};
 use crate::tensor::{Shape, TensorType};
 use crate::{Error, Result};
@@ -92,43 +93,43 @@ pub(super) fn run(graph: &mut Graph, device: &Device, replicas: u32) -> Result<(
 
 /// The tensors whose values may differ within one of the groups `domain`.
 fn differing(graph: &Graph, domain: CommGroup, replicas: u32) -> EntitySet<TensorId> {
-    let (mut tensors, mut weights) = (EntitySet::new(), EntitySet::new());
-    tensors.extend(graph.inputs().iter().filter(|port| !port.is_per_step).map(|port| port.tensor));
-    // A weight comes to differ if its update does, and may then make others differ.
-    loop {
-        let mut has_spread = false;
-        for op in graph.order().iter().map(|&op| &graph[op]) {
-            let differs = |&input: &TensorId| {
-                tensors.contains(input)
-                    || matches!(graph[input].source, Source::Weight(weight) if weights.contains(weight))
-            };
-            let differs = match Collective::of(&*op.operator) {
-                Some(Collective::Scatter(_)) => true,
-                Some(Collective::Reduce(AllReduce { group }))
-                    if group.contains(domain, replicas) =>
-                {
-                    false
-                }
-                Some(Collective::Gather(gather)) => !gather.group.contains(domain, replicas),
-                _ => op.inputs.iter().any(differs),
-            };
-            if differs {
-                tensors.extend(op.outputs.iter().copied());
-                has_spread |= op.moves_as::<Update>()
-                    && graph.weight_of(op.inputs[0]).is_some_and(|weight| weights.insert(weight));
+    let mut found: Vec<_> =
+        graph.inputs().iter().filter(|port| !port.is_per_step).map(|port| port.tensor).collect();
+    // The ops whose results differ if an operand does.
+    let mut passing = Vec::new();
+    for &op in graph.order() {
+        match Collective::of(&*graph[op].operator) {
+            Some(Collective::Reduce(AllReduce { group })) if group.contains(domain, replicas) => {}
+            Some(Collective::Gather(gather)) if gather.group.contains(domain, replicas) => {}
+            Some(Collective::Scatter(_) | Collective::Gather(_)) => {
+                found.extend(&graph[op].outputs)
             }
-        }
-        if !has_spread {
-            tensors.extend(
-                graph
-                    .weight_tensors()
-                    .into_iter()
-                    .filter(|(_, weight)| weights.contains(*weight))
-                    .map(|(tensor, _)| tensor),
-            );
-            return tensors;
+            _ => passing.push(op),
         }
     }
+    let reads = passing.iter().flat_map(|&op| {
+        graph[op].inputs.iter().map(move |input| (input.index() as u32, op.index() as u32))
+    });
+    let readers = Lists::group(graph.tensors.len(), reads);
+    let mut holders: SecondaryMap<WeightId, Vec<TensorId>> = SecondaryMap::new();
+    graph.weight_tensors().into_iter().for_each(|(tensor, weight)| holders[weight].push(tensor));
+    let (mut tensors, mut reached) = (EntitySet::new(), EntitySet::new());
+    while let Some(tensor) = found.pop() {
+        if !tensors.insert(tensor) {
+            continue;
+        }
+        let readers = readers[tensor.index() as u32].iter().map(|&op| OpId::new(op as usize));
+        for op in readers.filter(|&op| reached.insert(op)).map(|op| &graph[op]) {
+            found.extend(&op.outputs);
+            // A weight comes to differ if its update does.
+            if op.moves_as::<Update>()
+                && let Some(weight) = graph.weight_of(op.inputs[0])
+            {
+                found.append(&mut holders[weight]);
+            }
+        }
+    }
+    tensors
 }
 
 struct Sharder<'a> {

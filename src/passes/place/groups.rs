@@ -8,11 +8,12 @@ use petgraph::graph::DiGraph;
 
 use super::NamePattern;
 use super::dataflow::Dataflow;
+use super::patterns::pick;
+use crate::Result;
 use crate::ir::{Graph, Phases};
 use crate::ops::{Accumulate, Update};
 use crate::solve::Lists;
 use crate::solve::partition::{Node, Value, Workload};
-use crate::{Error, Result};
 
 /// Each node's group. Groups are numbered from 0 in the order in which they may take IPUs.
 pub(super) struct Groups(pub Vec<u32>);
@@ -24,16 +25,12 @@ pub(super) fn matches<'a>(
     patterns: &[NamePattern],
 ) -> Result<IndexMap<&'a str, Vec<u32>>> {
     let mut matches: IndexMap<&str, Vec<u32>> = IndexMap::new();
-    for pattern in patterns {
-        let found: Vec<_> = flow
-            .members
-            .iter()
-            .filter_map(|&(op, node)| Some((pattern.find(graph, op)?, node)))
-            .collect();
-        if found.is_empty() {
-            return Err(Error::Placement(pattern.no_match(graph)));
+    let picked =
+        pick(graph, &Vec::from_iter(patterns), flow.members.iter().map(|member| member.0))?;
+    for (pattern, picked) in patterns.iter().zip(picked) {
+        for (op, node) in picked.into_iter().map(|at| flow.members[at]) {
+            matches.entry(pattern.find(graph, op).unwrap_or_default()).or_default().push(node);
         }
-        found.into_iter().for_each(|(text, node)| matches.entry(text).or_default().push(node));
     }
     Ok(matches)
 }

@@ -14,6 +14,9 @@ pub(super) fn resolve(graph: &mut Graph, options: &Options) -> Result<()> {
     if options.weights != usual || options.optimizer_state != usual {
         locate_weights(graph, options);
     }
+    if options.activations.location.sharding == ReplicatedTensorSharding::On {
+        return Err(Error::Model("activations cannot be sharded, since each replica has its own; keep them on-chip or off-chip".into()));
+    }
     if options.activations != usual {
         locate_activations(graph, &options.activations);
     }

@@ -9,6 +9,7 @@ mod dataflow;
 mod groups;
 mod locations;
 mod oversized;
+mod owners;
 mod patterns;
 mod stages;
 mod training;

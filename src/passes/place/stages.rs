@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::dataflow::Dataflow;
 use super::ipu_ranks;
+use super::owners::Owners;
 use crate::error::report_all;
 use crate::ir::{Graph, Phases, Placement};
 use crate::solve::Lists;
@@ -85,7 +86,7 @@ impl<'a> Staging<'a> {
             let bound = self.successors[node].iter().map(|&later| latest[later as usize]).min();
             latest[node as usize] = self.pin(node).stage.or(bound).unwrap_or(u32::MAX);
         }
-        let first = owners.keys().next().copied().unwrap_or(0);
+        let first = owners.first().unwrap_or(0);
         let mut stages: Vec<Option<u32>> = self.flow.pins.iter().map(|pin| pin.stage).collect();
         for &node in self.cyclic.iter().filter(|&&node| self.pin(node).stage.is_none()) {
             let earliest =
@@ -94,27 +95,19 @@ impl<'a> Staging<'a> {
             let stage = match self.pin(node).ipu {
                 None => earliest.unwrap_or(if latest == u32::MAX { first } else { latest }),
                 Some(ipu) => {
-                    let range = earliest.unwrap_or(0)..=latest;
-                    let usable = owners
-                        .range(range.clone())
-                        .find(|(_, owner)| owner.is_none_or(|owner| owner == ipu));
-                    let stage = usable
-                        .map(|(&stage, _)| stage)
-                        .or_else(|| range.clone().find(|stage| !owners.contains_key(stage)));
-                    let stage = stage.ok_or_else(|| {
-                        let (op, (first, last)) = (self.describe(node), range.into_inner());
-                        Error::Placement(format!("{op} is pinned to IPU {ipu} and must run in stages {first} to {last}, which are all on other IPUs; leave a gap in the stage numbers for it"))
-                    })?;
-                    owners.insert(stage, Some(ipu));
-                    stage
+                    let first = earliest.unwrap_or(0);
+                    owners.claim(ipu, first..=latest).ok_or_else(|| {
+                        let op = self.describe(node);
+                        Error::Placement(format!("{op} is pinned to IPU {ipu} and must run in stages {first} to {latest}, which are all on other IPUs; leave a gap in the stage numbers for it"))
+                    })?
                 }
             };
             stages[node as usize] = Some(stage);
         }
-        give_stages_ipus(&mut owners, ipu_count);
+        let owners = owners.complete(ipu_count);
         let mut ipus: Vec<u32> = Vec::with_capacity(count);
         for (node, stage) in (0..).zip(&stages) {
-            let of_stage = stage.and_then(|stage| *owners.get(&stage)?);
+            let of_stage = stage.and_then(|stage| owners.get(&stage).copied());
             let of_operand = || {
                 self.flow
                     .operands(node)
@@ -127,7 +120,7 @@ impl<'a> Staging<'a> {
     }
 
     /// Refuses a stage on two IPUs and an edge that runs back a stage. Gives each stage's IPU.
-    fn check_pins(&self) -> Result<BTreeMap<u32, Option<u32>>> {
+    fn check_pins(&self) -> Result<Owners> {
         let (mut problems, mut refused) = (Vec::new(), BTreeSet::new());
         let mut owners: BTreeMap<u32, Option<(u32, u32)>> = BTreeMap::new();
         // The latest pinned stage that each node follows, and the node that is pinned to it.
@@ -157,7 +150,9 @@ impl<'a> Staging<'a> {
             }
         }
         report_all(Error::Placement, problems)?;
-        Ok(owners.into_iter().map(|(stage, owner)| (stage, owner.map(|owner| owner.0))).collect())
+        let mut pinned = Owners::default();
+        owners.into_iter().for_each(|(stage, owner)| pinned.set(stage, owner.map(|owner| owner.0)));
+        Ok(pinned)
     }
 
     /// A node that runs once per step stands in the last stage of its IPU.
@@ -170,20 +165,5 @@ impl<'a> Staging<'a> {
             Placement::ipu(ipu).with_stage(stage.or(pin.stage).unwrap_or(last[ipu as usize]))
         };
         ipus.iter().zip(stages).zip(&self.flow.pins).map(place).collect()
-    }
-}
-
-/// Spreads the stages that no pin has put anywhere over the IPUs that have no stage yet. With none
-/// of those, a stage joins its neighbour.
-fn give_stages_ipus(owners: &mut BTreeMap<u32, Option<u32>>, ipu_count: u32) {
-    let taken: BTreeSet<u32> = owners.values().flatten().copied().collect();
-    let homeless = owners.values().filter(|owner| owner.is_none()).count();
-    let free: Vec<u32> = (0..ipu_count).filter(|ipu| !taken.contains(ipu)).take(homeless).collect();
-    let (mut neighbour, mut seen) = (owners.values().flatten().next().copied().unwrap_or(0), 0);
-    for owner in owners.values_mut() {
-        neighbour = *owner.get_or_insert_with(|| {
-            seen += 1;
-            free.get((seen - 1) * free.len() / homeless).copied().unwrap_or(neighbour)
-        });
     }
 }

@@ -36,7 +36,6 @@ pub(super) struct Unwound {
 }
 
 pub(super) fn run(graph: &Graph, options: &Options, planner: &mut Planner) -> Result<Unwound> {
-    graph.verify_local()?;
     let mut unwinder = Unwinder {
         graph,
         device: &options.device,

@@ -14,8 +14,8 @@ use smallvec::{SmallVec, smallvec};
 use super::{fault, holders};
 use crate::ir::{Cut, Graph, Op, OpId, TensorId, WeightId};
 use crate::ops::{
-    Access, Accumulate, AllGather, AllReduce, Concat, Gather, Join, MatMul, Operator, Piece,
-    ReduceScatter, Reshape, Slice, Transpose, Unary, Update,
+    Access, Accumulate, AllGather, AllReduce, Concat, Gather, IpuCopy, Join, MatMul, Operator,
+    Piece, ReduceScatter, Reshape, Slice, Transpose, Unary, Update,
 };
 use crate::target::{CommGroup, CommGroupType};
 use crate::tensor::{Shape, Span};
@@ -28,8 +28,19 @@ type Operands = SmallVec<[(Value, Shape); 2]>;
 enum Term {
     Input(usize),
     Weight(WeightId),
-    Output { function: usize, operands: Operands, index: usize },
-    Part { whole: Value, part: Part },
+    /// The first output of a function.
+    Output {
+        function: usize,
+        operands: Operands,
+    },
+    LaterOutput {
+        first: Value,
+        index: usize,
+    },
+    Part {
+        whole: Value,
+        part: Part,
+    },
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,6 +58,8 @@ struct Numbering {
     /// Each value, with its count of elements.
     terms: IndexSet<(Term, usize), FxBuildHasher>,
     functions: IndexSet<String, FxBuildHasher>,
+    /// For each term, the value that is no part of another, of which it is all or some.
+    wholes: Vec<Value>,
     /// Spelling an operator out is slow, and most are shared by the two graphs.
     spelled: FxHashMap<*const (), usize>,
 }
@@ -57,7 +70,7 @@ pub(super) fn check(lowered: &Graph, source: &Graph) -> Result<()> {
     let known = numbering.terms.len();
     let found = numbering.number(lowered);
     for &op in lowered.order() {
-        let is_new = |tensor: &&TensorId| numbering.whole(found[**tensor]) >= known;
+        let is_new = |tensor: &&TensorId| numbering.wholes[found[**tensor]] >= known;
         if let Some(&output) = lowered[op].outputs.iter().find(is_new) {
             return Err(fault(lowered, op, "makes", output, "a value that the source has not"));
         }
@@ -121,13 +134,20 @@ impl Numbering {
             let operand = |&input: &TensorId| (values[input], graph.type_of(input).shape.clone());
             let operands: Operands = op.inputs.iter().map(operand).collect();
             for (index, &output) in op.outputs.iter().enumerate() {
-                values[output] = self.output(op, &operands, index, &graph.type_of(output).shape);
+                values[output] = match index {
+                    0 => self.first_output(op, &operands, &graph.type_of(output).shape),
+                    _ if op.moves_as::<IpuCopy>() => operands[index].0,
+                    _ => self.intern(
+                        Term::LaterOutput { first: values[op.outputs[0]], index },
+                        elements(output),
+                    ),
+                };
             }
         }
         values
     }
 
-    fn output(&mut self, op: &Op, operands: &Operands, index: usize, shape: &Shape) -> Value {
+    fn first_output(&mut self, op: &Op, operands: &Operands, shape: &Shape) -> Value {
         let (operator, elements) = (&*op.operator, shape.iter().product());
         if let Some(start) = run_start(operator) {
             return self.part(operands[0].0, Part::Run { start }, elements);
@@ -144,7 +164,7 @@ impl Numbering {
             || matches!(operator.downcast(), Some(Unary::Identity))
             || (op.access == Access::Transfer && !computes && !operator.is::<Join>())
         {
-            return operands[index].0;
+            return operands[0].0;
         }
         if let Some(whole) = self.reunited(operator, operands, elements) {
             return whole;
@@ -158,7 +178,7 @@ impl Numbering {
             return self.elementwise(function, operands, elements);
         }
         self.on_range(operator, function, operands, shape).unwrap_or_else(|| {
-            self.intern(Term::Output { function, operands: operands.clone(), index }, elements)
+            self.intern(Term::Output { function, operands: operands.clone() }, elements)
         })
     }
 
@@ -168,7 +188,7 @@ impl Numbering {
         }
         let function = self.functions.insert_full(format!("the sum over {group:?}")).0;
         let operands = smallvec![(term, Shape::new())];
-        self.intern(Term::Output { function, operands, index: 0 }, self.elements(term))
+        self.intern(Term::Output { function, operands }, self.elements(term))
     }
 
     /// The whole, if `operator` puts all of its parts together in order.
@@ -211,7 +231,7 @@ impl Numbering {
             cuts.push((Part::Shard(group), elements));
             (operands, elements) = (wholes, count);
         }
-        let whole = self.intern(Term::Output { function, operands, index: 0 }, elements);
+        let whole = self.intern(Term::Output { function, operands }, elements);
         cuts.into_iter().rfold(whole, |whole, (part, elements)| self.part(whole, part, elements))
     }
 
@@ -267,14 +287,17 @@ impl Numbering {
         let (mut operands, mut full) = (operands.clone(), output.clone());
         full[output_axis] = shape[axis];
         operands[at] = (whole, shape);
-        let whole =
-            self.intern(Term::Output { function, operands, index: 0 }, full.iter().product());
+        let whole = self.intern(Term::Output { function, operands }, full.iter().product());
         let part = Part::Range { shape: full, axis: output_axis, start };
         Some(self.part(whole, part, output.iter().product()))
     }
 
     fn intern(&mut self, term: Term, elements: usize) -> Value {
-        self.terms.insert_full((term, elements)).0
+        let whole =
+            if let Term::Part { whole, .. } = term { Some(self.wholes[whole]) } else { None };
+        let (value, is_new) = self.terms.insert_full((term, elements));
+        self.wholes.extend(is_new.then_some(whole.unwrap_or(value)));
+        value
     }
 
     fn part(&mut self, whole: Value, part: Part, elements: usize) -> Value {
@@ -291,14 +314,6 @@ impl Numbering {
         } else {
             None
         }
-    }
-
-    /// The value that is no part of another, of which `value` is all or some.
-    fn whole(&self, mut value: Value) -> Value {
-        while let Some((whole, _)) = self.as_part(value) {
-            value = whole;
-        }
-        value
     }
 }
 

@@ -144,10 +144,9 @@ fn visibility(node: &mut Node, rows: usize, cols: usize, past: usize) -> Result<
 
 /// The softmax over the keys. A query that sees none gets zeros.
 fn softmax(node: &mut Node, scores: TensorId, bias: Option<TensorId>) -> Result<TensorId> {
-    const DOUBLE: i64 = 11;
     let precision = match node.proto.int("softmax_precision")? {
         None => node.dtype(scores),
-        Some(DOUBLE) => DType::F32,
+        Some(types::DOUBLE) => DType::F32,
         Some(code) => types::dtype(code)?,
     };
     let precise = node.builder.cast(scores, precision)?;

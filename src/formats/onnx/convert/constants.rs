@@ -3,11 +3,10 @@
 use super::Rules;
 use crate::formats::onnx::node::Node;
 use crate::formats::onnx::proto::decode;
-use crate::formats::onnx::tensors::require_small;
 use crate::formats::onnx::{bail, types};
 use crate::ir::{TensorId, Weight};
 use crate::ops::cast;
-use crate::tensor::{DType, HostTensor, TensorType};
+use crate::tensor::{DType, HostTensor};
 use crate::{Error, Result};
 
 pub(super) fn register(rules: &mut Rules) {
@@ -36,7 +35,7 @@ fn constant(node: &mut Node) -> Result<TensorId> {
     } else if let Some(values) = proto.floats("value_floats")? {
         HostTensor::new([values.len()], values)?
     } else if let Some(encoded) = proto.sparse_tensor("sparse_value")? {
-        node.context.storage.densify(&decode(encoded)?)?
+        node.context.storage.densify(&decode(encoded)?, &mut node.context.evaluator)?
     } else {
         return Err(Error::Unsupported("it has no numeric value, and IPUs have no strings".into()));
     };
@@ -75,8 +74,8 @@ fn range(node: &mut Node) -> Result<TensorId> {
     if cast(&bounds[2], DType::F32).values::<f32>() == [0.0] {
         bail!("its delta cannot be 0");
     }
-    let checked =
-        |count: usize| require_small(&TensorType::new(DType::I64, [count])).map(|()| count);
+    let budget = &mut node.context.evaluator;
+    let mut checked = |count: usize| budget.spend((count as u64).saturating_mul(8)).map(|()| count);
     let values = if dtype.is_float() {
         let [start, limit, delta] = bounds.map(|bound| cast(&bound, DType::F32).values::<f32>()[0]);
         let count = checked((f64::from(limit - start) / f64::from(delta)).ceil() as usize)?;

@@ -3,11 +3,10 @@
 use super::Rules;
 use crate::Result;
 use crate::formats::onnx::node::{Node, resolve_axes};
-use crate::formats::onnx::tensors::require_small;
 use crate::formats::onnx::{bail, types};
 use crate::ir::TensorId;
 use crate::ops::{Reduction, Unary, cast};
-use crate::tensor::{DType, MAX_RANK, Shape, TensorType};
+use crate::tensor::{DType, MAX_RANK, Shape};
 
 pub(super) fn register(rules: &mut Rules) {
     rules.one("Resize", 4, |node| resize(node, node.opset() < 11));
@@ -201,7 +200,8 @@ fn interpolate(
     let excludes_outside = node.proto.flag("exclude_outside", false)?;
     let reach = (filter.radius() / squeeze).ceil();
     let (taps, last) = ((2.0 * reach) as usize, (from - 1) as f64);
-    require_small(&TensorType::new(DType::I64, [taps, to]))?;
+    // The totals take as long to work out as one of the tables.
+    node.context.evaluator.spend((taps as u64).saturating_mul(to as u64).saturating_mul(8))?;
     let pixel = |tap: usize, at: usize| source(at).floor() - reach + 1.0 + tap as f64;
     let weight = |tap: usize, at: usize| match pixel(tap, at) {
         pixel if excludes_outside && !(0.0..=last).contains(&pixel) => 0.0,

@@ -60,7 +60,7 @@ pub(super) fn import(model: &Model, rules: &Rules, dims: &Dims) -> Result<Graph>
         .weights_read
         .iter()
         .for_each(|&weight| graph.weights[weight].is_constant = true);
-    // Names are known to be distinct, so `Builder::finish` has nothing to check.
+    // Names and hints have been checked, so `Builder::finish` has nothing to find.
     Ok(importer.builder.graph)
 }
 
@@ -127,8 +127,11 @@ impl Importer<'_> {
         }
         for sparse in &graph.sparse_initializer {
             let name = decode::<TensorProto>(&sparse.values)?.name;
-            let dense =
-                self.context.storage.densify(sparse).map_err(|error| place(&name, error))?;
+            let dense = self
+                .context
+                .storage
+                .densify(sparse, &mut self.context.evaluator)
+                .map_err(|error| place(&name, error))?;
             self.initializer(name, dense.ty().clone(), (&dense).into())?;
         }
         Ok(())
