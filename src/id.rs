@@ -1,27 +1,29 @@
 //! Typed 32-bit ids. One table owns each kind; what a pass learns goes in a side table.
 
-/// Declares an id type that prints as `prefix` and its number.
+/// Declares an id type that prints as `prefix` and its number. It is stored plus one, so that an
+/// optional id takes no more room.
 macro_rules! id {
     ($(#[$doc:meta])* $vis:vis $name:ident, $prefix:literal) => {
         $(#[$doc])*
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        $vis struct $name(u32);
+        $vis struct $name(std::num::NonZeroU32);
 
         impl cranelift_entity::EntityRef for $name {
             #[inline]
             fn new(index: usize) -> Self {
-                Self(u32::try_from(index).expect("the graph limits keep ids within 32 bits"))
+                let stored = u32::try_from(index + 1).ok().and_then(std::num::NonZeroU32::new);
+                Self(stored.expect("the graph limits keep ids within 32 bits"))
             }
 
             #[inline]
             fn index(self) -> usize {
-                self.0 as usize
+                self.0.get() as usize - 1
             }
         }
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                write!(f, concat!($prefix, "{}"), self.0)
+                write!(f, concat!($prefix, "{}"), self.0.get() - 1)
             }
         }
 

@@ -143,3 +143,33 @@ fn a_pin_that_keeps_a_weight_from_being_split_is_named_as_the_remedy() {
     let advice = Shortfall(&lower(graph(source), &small_tiles(None, 1500)).unwrap()).to_string();
     assert!(advice.contains("Remedy: with no pins"), "{advice}");
 }
+
+#[cfg(feature = "onnx")]
+#[test]
+fn a_model_file_lowers_as_its_graph_does_even_if_it_must_start_again() {
+    use tilewright::formats::ModelFile;
+    use tilewright::passes::Pass;
+    use tilewright::report::{Listing, Summary};
+
+    // The estimate leaves out that each of these weights is padded from 12 bytes to 16.
+    let add = |at| format!("weight %w{at}: f32[3]\n%x{} = Add(%x{at}, %w{at})\n", at + 1);
+    let adds: String = (0..200).map(add).collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("tilewright 1\ninput %x0: f32[3]\n{adds}output %x200")).unwrap();
+    let (file, dims, arrays) = (ModelFile::open(&file).unwrap(), [].into(), Arrays::new());
+    for (ipus, bytes, starts_again, fits) in
+        [(1, 8192, false, true), (8, 3000, true, true), (1, 3000, false, false)]
+    {
+        let (mut options, mut attempts) = (small_tiles(Some(ipus), bytes), 0);
+        options.check = false;
+        let mut count = |pass, _: &tilewright::Graph, _| {
+            attempts += usize::from(pass == Pass::Place);
+            Ok(())
+        };
+        let direct = file.lower(&dims, &arrays, &options, &mut count).unwrap();
+        let apart = lower(file.import(&dims, &arrays, options.batching).unwrap(), &options);
+        let text = |program| format!("{}{}", Summary(program), Listing(program));
+        assert_eq!(text(&direct), text(&apart.unwrap()));
+        assert_eq!((attempts > 1, direct.fits()), (starts_again, fits), "{}", Summary(&direct));
+    }
+}

@@ -8,6 +8,8 @@ use super::mapped::map_file;
 use super::onnx::{Dims, Model};
 use super::text;
 use crate::ir::{Batching, Graph};
+use crate::passes::{Observer, Options, lower_imported};
+use crate::program::Program;
 use crate::tensor::Arrays;
 use crate::{Error, Result};
 
@@ -48,6 +50,17 @@ impl ModelFile {
     /// The model, if it is ONNX.
     pub fn onnx(&self) -> Option<&Model> {
         if let Format::Onnx(model) = &self.0 { Some(model) } else { None }
+    }
+
+    /// Imports and lowers it, in less memory than the two calls apart would take.
+    pub fn lower(
+        &self,
+        dims: &Dims,
+        examples: &Arrays,
+        options: &Options,
+        observer: &mut dyn Observer,
+    ) -> Result<Program> {
+        lower_imported(|| self.import(dims, examples, options.batching), options, observer)
     }
 
     /// The graph. Symbolic dimensions take their sizes from `dims`, and from the shapes of

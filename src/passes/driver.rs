@@ -110,14 +110,19 @@ impl<'a> Lowering<'a> {
     }
 
     /// Runs `simplify`, and then each of the frontend's own passes with `simplify` after it.
-    pub(super) fn prepare(&mut self, observer: &mut dyn Observer) -> Result<()> {
-        self.run_observed(Pass::Simplify, observer)?;
-        for pass in &self.options.passes {
-            pass.run(&mut self.graph)?;
-            self.placed.pinned_ipus = self.placed.pinned_ipus.max(place::ipus_named(&self.graph));
-            self.run_observed(Pass::Simplify, observer)?;
+    pub(super) fn simplified(
+        graph: Graph,
+        options: &'a Options,
+        observer: &mut dyn Observer,
+    ) -> Result<Self> {
+        let mut this = Self::new(graph, options);
+        this.run_observed(Pass::Simplify, observer)?;
+        for pass in &options.passes {
+            pass.run(&mut this.graph)?;
+            this.placed.pinned_ipus = this.placed.pinned_ipus.max(place::ipus_named(&this.graph));
+            this.run_observed(Pass::Simplify, observer)?;
         }
-        Ok(())
+        Ok(this)
     }
 
     pub(super) fn run_observed(&mut self, pass: Pass, observer: &mut dyn Observer) -> Result<()> {

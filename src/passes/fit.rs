@@ -3,6 +3,7 @@
 //! `place` works from an estimate. When that was too hopeful, the lowering starts again with the
 //! overflowing IPUs' budgets cut by the measured shortfall.
 
+use super::place::Placed;
 use super::{Lowering, Observer, Pass};
 use crate::Result;
 use crate::program::Program;
@@ -11,18 +12,35 @@ use crate::target::TileSet;
 /// The most times that a lowering starts again.
 const RETRIES: u32 = 8;
 
-/// The first attempt that fits, or else the nearest miss.
-pub(super) fn fit(simplified: &Lowering<'_>, observer: &mut dyn Observer) -> Result<Program> {
-    let (mut budgets, mut best): (_, Option<Program>) = (None, None);
+/// One lowering, with what `place` expected of it.
+pub(super) struct Attempt {
+    pub program: Program,
+    placed: Placed,
+}
+
+impl Attempt {
+    /// Runs every pass after `simplify`.
+    pub(super) fn new(mut lowering: Lowering<'_>, observer: &mut dyn Observer) -> Result<Self> {
+        Pass::ALL[1..].iter().try_for_each(|&pass| lowering.run_observed(pass, observer))?;
+        let mut placed = lowering.placed.clone();
+        let mut program = lowering.finish()?;
+        program.advice.extend(placed.too_large.take().filter(|_| !program.fits()));
+        Ok(Self { program, placed })
+    }
+}
+
+/// The first attempt, from `attempt` on, that fits, or else the nearest miss.
+pub(super) fn fit(
+    simplified: &Lowering<'_>,
+    mut attempt: Attempt,
+    observer: &mut dyn Observer,
+) -> Result<Program> {
+    let mut best: Option<Program> = None;
     let peak = |program: &Program| program.peaks.iter().copied().max();
     for retry in 0.. {
-        let mut lowering = simplified.restart(budgets.take());
-        Pass::ALL[1..].iter().try_for_each(|&pass| lowering.run_observed(pass, observer))?;
-        let placed = lowering.placed.clone();
-        let mut program = lowering.finish()?;
-        program.advice.extend(placed.too_large.filter(|_| !program.fits()));
+        let Attempt { program, placed } = attempt;
         let is_final = program.fits() || !program.advice.is_empty() || retry == RETRIES;
-        budgets = placed
+        let budgets = placed
             .memory
             .filter(|_| !is_final)
             .and_then(|memory| tightened(placed.budgets, &memory, &program, retry));
@@ -33,7 +51,7 @@ pub(super) fn fit(simplified: &Lowering<'_>, observer: &mut dyn Observer) -> Res
         if budgets.is_none() {
             return Ok(program);
         }
-        best = Some(program);
+        (best, attempt) = (Some(program), Attempt::new(simplified.restart(budgets), observer)?);
     }
     unreachable!("the last retry returns")
 }

@@ -25,6 +25,8 @@ mod unwind;
 
 pub use driver::{Lowering, Observer, Pass};
 pub use embedding::{Cancel, CustomPass};
+#[cfg(feature = "onnx")]
+pub(crate) use lower::lower_imported;
 pub use lower::{lower, lower_observed};
 pub use options::{LayoutMode, LocationSettings, Options, Residence};
 pub use place::NamePattern;

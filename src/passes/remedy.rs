@@ -1,6 +1,6 @@
 //! When a model does not fit, tries the changes that a user could make.
 
-use super::fit::fit;
+use super::fit::{Attempt, fit};
 use super::{LayoutMode, Lowering, Options, Residence};
 use crate::ir::{Graph, Placement, TensorStorage};
 use crate::target::Device;
@@ -69,7 +69,9 @@ pub(super) fn advise(graph: &Graph, options: &Options) -> String {
                 (op.pinned, op.placed) = (Placement::default(), Placement::default())
             });
         }
-        if let Ok(program) = fit(&Lowering::new(graph, &options), &mut ())
+        let start = Lowering::new(graph, &options);
+        if let Ok(first) = Attempt::new(start.restart(None), &mut ())
+            && let Ok(program) = fit(&start, first, &mut ())
             && program.fits()
         {
             return format!("Remedy: with {change} it fits, on --ipus {}.", program.ipus());

@@ -16,7 +16,7 @@ use crate::formats::onnx::Model;
 use crate::report::{Shortfall, Summary, explain, require_fit, write_html, write_json};
 use crate::runtime::{Executor, Simulator, convert_arrays};
 use crate::tensor::Arrays;
-use crate::{Graph, Program, Result};
+use crate::{Cancel, Program, Result};
 
 #[derive(FromPyObject)]
 pub enum Source {
@@ -24,7 +24,12 @@ pub enum Source {
     Path(PathBuf),
 }
 
-fn read_graph(source: Source, examples: &[Given], options: &Options) -> Result<Graph> {
+fn lower_source(
+    source: Source,
+    examples: &[Given],
+    options: &Options,
+    cancel: Cancel,
+) -> Result<Program> {
     let file = match source {
         Source::Path(path) => ModelFile::open(path)?,
         Source::Bytes(bytes) => Model::from_bytes(Bytes::from_owner(bytes))?.into(),
@@ -33,7 +38,9 @@ fn read_graph(source: Source, examples: &[Given], options: &Options) -> Result<G
         Some(model) if !examples.is_empty() => arrays::read(examples, &model.input_names()?)?,
         _ => Arrays::new(),
     };
-    file.import(&options.dims, &examples, options.lowering.batching)
+    let mut lowering = options.lowering.clone();
+    lowering.cancel = cancel;
+    file.lower(&options.dims, &examples, &lowering, &mut ())
 }
 
 #[pyfunction]
@@ -43,11 +50,7 @@ pub fn lower(
     examples: Vec<Given>,
     options: &Options,
 ) -> PyResult<Lowered> {
-    let program = interruptible(py, |cancel| {
-        let mut lowering = options.lowering.clone();
-        lowering.cancel = cancel;
-        crate::lower(read_graph(source, &examples, options)?, &lowering)
-    })?;
+    let program = interruptible(py, |cancel| lower_source(source, &examples, options, cancel))?;
     Ok(Lowered { program: Arc::new(program), simulator: Mutex::default() })
 }
 

@@ -8,14 +8,13 @@ mod terminal;
 mod times;
 mod trace;
 
-use std::borrow::Borrow;
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{CommandFactory, Parser};
 use tilewright::formats::{ModelFile, read_npz, text, write_npz};
-use tilewright::passes::{Lowering, Observer, lower_observed};
+use tilewright::passes::{Lowering, Observer};
 use tilewright::report::{Dot, Listing, Summary, require_fit, write_html, write_json};
 use tilewright::runtime::{Executor, Simulator, convert_arrays};
 use tilewright::tensor::Arrays;
@@ -45,26 +44,18 @@ fn main() -> ExitCode {
     ExitCode::from(if matches!(error, Error::DoesNotFit(_)) { DOES_NOT_FIT } else { FAILED })
 }
 
-/// Lowers the model in `file`, which is let go first unless the caller keeps it.
-fn lower_model(args: &ModelArgs, file: impl Borrow<ModelFile>, inputs: &Arrays) -> Result<Program> {
-    let options = args.options()?;
-    let graph = file.borrow().import(&args.dims()?, inputs, options.batching)?;
-    drop(file);
-    lower_observed(graph, &options, &mut PrintAfter(args))
+fn lower_model(args: &ModelArgs, inputs: &Arrays) -> Result<(Program, ModelFile)> {
+    let (options, file) = (args.options()?, ModelFile::open(&args.model)?);
+    Ok((file.lower(&args.dims()?, inputs, &options, &mut PrintAfter(args))?, file))
 }
 
 fn lower(args: &LowerArgs) -> Result<()> {
     let (source, output) = (&args.model.model, args.output.as_deref());
-    let file = ModelFile::open(source)?;
-    let is_onnx = file.onnx().is_some();
-    let (program, file) = match args.emit {
-        Emit::Onnx => (lower_model(&args.model, &file, &Arrays::new())?, Some(file)),
-        _ => (lower_model(&args.model, file, &Arrays::new())?, None),
-    };
-    let model = file.as_ref().and_then(ModelFile::onnx);
+    let (program, file) = lower_model(&args.model, &Arrays::new())?;
+    let model = file.onnx().filter(|_| matches!(args.emit, Emit::Onnx));
     // A model may be replaced by its own format, which keeps all of it. ONNX guards its data itself.
     let data = program.graph().data_files().filter(|_| model.is_none());
-    let replaces = model.is_some() || (matches!(args.emit, Emit::Ir) && !is_onnx);
+    let replaces = model.is_some() || (matches!(args.emit, Emit::Ir) && file.onnx().is_none());
     files::protect_inputs(
         output,
         &args.model,
@@ -99,7 +90,7 @@ fn lower(args: &LowerArgs) -> Result<()> {
 }
 
 fn explain(args: &args::ExplainArgs) -> Result<()> {
-    let program = lower_model(&args.model, ModelFile::open(&args.model.model)?, &Arrays::new())?;
+    let (program, _) = lower_model(&args.model, &Arrays::new())?;
     let text = tilewright::report::explain(&program, &args.name)?;
     write_output(None, |out| out.write_all(text.as_bytes()))?;
     require_fit(&program)
@@ -108,7 +99,7 @@ fn explain(args: &args::ExplainArgs) -> Result<()> {
 fn run(args: &RunArgs) -> Result<()> {
     let mut inputs = read_npz(&args.inputs)?;
     let mut expected = args.expect.as_ref().map(read_npz).transpose()?;
-    let program = Arc::new(lower_model(&args.model, ModelFile::open(&args.model.model)?, &inputs)?);
+    let program = Arc::new(lower_model(&args.model, &inputs)?.0);
     let read = [&args.model.model, &args.inputs].into_iter().chain(&args.expect);
     let read = read.map(|path| path.as_path()).chain(program.graph().data_files());
     files::protect_inputs(args.outputs.as_deref(), &args.model, read)?;

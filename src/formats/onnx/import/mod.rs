@@ -44,9 +44,10 @@ pub(super) fn import(model: &Model, rules: &Rules, dims: &Dims) -> Result<Graph>
         foreign: FxHashMap::default(),
     };
     let graph = &mut importer.builder.graph;
-    graph.ops.reserve(nodes);
-    graph.origins.reserve(nodes);
-    graph.tensors.reserve(importer.names.capacity());
+    // Room for what the passes add is not touched until they do, while growing would copy it all.
+    graph.ops.reserve(2 * nodes);
+    graph.origins.reserve(2 * nodes);
+    graph.tensors.reserve(2 * nodes + stored);
     graph.weights.reserve(stored);
     importer.initializers(&model.graph)?;
     importer.inputs(dims)?;
