@@ -1,16 +1,17 @@
 //! The walk over a model's initializers, inputs, nodes and outputs.
 
 mod foreign;
+mod names;
 mod nested;
 
 use bytes::Bytes;
 use compact_str::CompactString;
 use cranelift_entity::EntityRef;
-use foldhash::fast::RandomState;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::names::Names;
 use self::nested::Caller;
 use super::attributes::Annotations;
 use super::convert::Rules;
@@ -18,13 +19,10 @@ use super::node::{Context, Node};
 use super::proto::{GraphProto, NodeProto, TensorProto, decode, decode_into, text};
 use super::types::{self, Declared};
 use super::{Dims, Model, bail, order, within};
-use crate::ir::{Builder, Graph, Hints, Origin, Provenance, TensorId, Weight, WeightData};
+use crate::ir::{Builder, Graph, Hints, Origin, Provenance, Source, TensorId, Weight, WeightData};
 use crate::tensor::TensorType;
 use crate::{Error, Result};
 
-/// The tensor of each name in one scope, or `None` for a function's omitted input. Entries lie in
-/// order, so recent ones are still in the cache.
-type Names = IndexMap<Bytes, Option<TensorId>, RandomState>;
 type Outputs = SmallVec<[TensorId; 4]>;
 
 pub(super) fn import(model: &Model, rules: &Rules, dims: &Dims) -> Result<Graph> {
@@ -34,10 +32,7 @@ pub(super) fn import(model: &Model, rules: &Rules, dims: &Dims) -> Result<Graph>
         rules,
         builder: Builder::new(),
         context: Context::new(model, dims),
-        names: IndexMap::with_capacity_and_hasher(
-            nodes + stored + model.graph.input.len(),
-            RandomState::default(),
-        ),
+        names: Names::with_capacity(nodes + stored + model.graph.input.len()),
         operands: Vec::new(),
         callers: Vec::new(),
         inlined_bytes: 0,
@@ -82,22 +77,9 @@ struct Importer<'m> {
 }
 
 impl Importer<'_> {
-    fn define(&mut self, name: Bytes, tensor: Option<TensorId>) -> Result<()> {
-        if !name.is_ascii() && str::from_utf8(&name).is_err() {
-            bail!("the name {name:?} is not UTF-8");
-        }
-        match self.names.entry(name) {
-            indexmap::map::Entry::Occupied(entry) => {
-                bail!("{:?} is defined twice; rename one", text(entry.key()))
-            }
-            indexmap::map::Entry::Vacant(entry) => entry.insert(tensor),
-        };
-        Ok(())
-    }
-
     /// What `name` means here, if anything.
     fn find(&self, name: &[u8]) -> Option<Option<TensorId>> {
-        self.names.get(name).copied().or_else(|| self.find_outside(name))
+        self.names.get(name).or_else(|| self.find_outside(name))
     }
 
     /// The name in the graph of something that the current scope calls `name`.
@@ -119,7 +101,7 @@ impl Importer<'_> {
                 let foreign = self
                     .foreign_constant(std::mem::take(&mut tensor))
                     .map_err(|error| place(&name, error))?;
-                self.define(name, Some(foreign))?;
+                self.names.define(name, Some(foreign))?;
                 continue;
             }
             let (ty, data) =
@@ -143,19 +125,21 @@ impl Importer<'_> {
         let is_constant = !ty.dtype.is_float() || ty.rank() == 0 || !self.callers.is_empty();
         let tensor =
             self.builder.stored(ty, Weight { name: self.qualified(&name), data, is_constant })?;
-        self.define(name, Some(tensor))
+        self.names.define(name, Some(tensor))
     }
 
     fn inputs(&mut self, dims: &Dims) -> Result<()> {
-        let (initializers, mut symbols) = (self.names.len(), IndexSet::new());
+        let mut symbols = IndexSet::new();
         for input in &self.model.graph.input {
-            if self.names.get_index_of(&input.name).is_some_and(|at| at < initializers) {
+            // Old files list their initializers as inputs too.
+            let known = self.names.get(&input.name).flatten();
+            if known.is_some_and(|tensor| self.builder.graph[tensor].source != Source::Input) {
                 continue;
             }
             let declared = Declared::of(input)?;
             symbols.extend(declared.symbols().map(String::from));
             let tensor = self.builder.input(text(&input.name), declared.bind(dims)?)?;
-            self.define(input.name.clone(), Some(tensor))?;
+            self.names.define(input.name.clone(), Some(tensor))?;
         }
         for name in dims.keys().filter(|&name| !symbols.contains(name)) {
             if !self.context.declares_symbol(name)? {
@@ -184,7 +168,7 @@ impl Importer<'_> {
             }
             self.node(index, &mut node).map_err(|error| within(node.describe(index), error))?;
         }
-        Ok(())
+        self.names.check()
     }
 
     /// Looks up the node's operands, and says whether they all exist.
@@ -225,7 +209,7 @@ impl Importer<'_> {
             if let Some(location) = annotations.location {
                 self.builder.set_location(tensor, location);
             }
-            self.define(name.clone(), Some(tensor))?;
+            self.names.define(name.clone(), Some(tensor))?;
         }
         Ok(())
     }

@@ -58,7 +58,7 @@ impl Importer<'_> {
     /// What `name` means in the scopes around the current one, up to the nearest function.
     pub(super) fn find_outside(&self, name: &[u8]) -> Option<Option<TensorId>> {
         let mut open = self.callers.iter().rev().take_while(|caller| caller.arguments.is_none());
-        open.find_map(|caller| caller.names.get(name).copied())
+        open.find_map(|caller| caller.names.get(name))
     }
 
     /// Gives each attribute that refers to one of the function's its value, or else drops it.
@@ -157,7 +157,7 @@ impl Importer<'_> {
         std::mem::swap(&mut caller.names, &mut self.names);
         self.callers.push(caller);
         for (position, name) in inputs.enumerate() {
-            self.define(name.clone(), self.operands.get(position).copied().flatten())?;
+            self.names.define(name.clone(), self.operands.get(position).copied().flatten())?;
         }
         Ok(())
     }
