@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 
 use tilewright::formats::text;
 use tilewright::passes::{LocationSettings, Residence};
-use tilewright::report::{DebugInfo, Dot, Listing, Summary, explain, write_html, write_json};
+use tilewright::report::{
+    DebugInfo, Dot, Listing, Summary, explain, require_fit, write_html, write_json,
+};
 use tilewright::target::{Device, DeviceType};
 use tilewright::{Graph, Options, Program, lower};
 
@@ -24,10 +26,9 @@ const RUNS: usize = 3;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// A graph, and what the features that come after lowering start from.
+/// What the features that come after lowering start from.
 struct Case {
     graph: Graph,
-    options: Options,
     program: Program,
     text: String,
 }
@@ -55,8 +56,7 @@ const SETUPS: [(&str, Setup); 5] = [
     }),
 ];
 
-const FEATURES: [(&str, Feature); 11] = [
-    ("lower", |case| Ok(lower(case.graph.clone(), &case.options).map(drop)?)),
+const FEATURES: [(&str, Feature); 10] = [
     ("check", |case| Ok(case.program.check(&case.graph)?)),
     ("print", |case| Ok(write!(Discard, "{}", case.program.graph())?)),
     ("parse", |case| Ok(text::parse(&case.text).map(drop)?)),
@@ -83,25 +83,45 @@ impl Write for Discard {
 }
 
 fn main() -> Result<()> {
-    let features = picked(&FEATURES, |feature| feature.0);
-    let names: Vec<_> = features.iter().map(|feature| feature.0).collect();
-    println!("| Graph | Setup | Lowered ops | {} |", names.join(" | "));
-    println!("|---|---|--:|{}", "--:|".repeat(names.len()));
+    let (setups, features) = (picked(&SETUPS, |it| it.0), picked(&FEATURES, |it| it.0));
+    let mut lowering = header("lower", setups.iter().map(|setup| setup.0));
+    let mut others = header("1024-ipus", features.iter().map(|feature| feature.0));
     for family in picked(&FAMILIES, |family| family.name) {
-        for (setup, options) in picked(&SETUPS, |setup| setup.0) {
-            let small = Case::new(family.graph(family.size / 10)?, options()?)?;
-            let large = Case::new(family.graph(family.size)?, options()?)?;
-            let miss = if large.program.fits() { "" } else { ", does not fit" };
-            print!("| {} | {setup}{miss} | {} |", family.name, large.program.steps().len());
-            for (_, feature) in &features {
-                let (small, large) = (small.time(*feature)?, large.time(*feature)?);
-                let growth = large.div_duration_f64(small);
-                print!(" {:.0} ({growth:.0}×) |", large.as_secs_f64() * 1e3);
-            }
-            println!();
+        let graphs = [family.graph(family.size / 10)?, family.graph(family.size)?];
+        let row = format!("\n| {} {} |", family.size, family.name);
+        lowering += &row;
+        for (_, setup) in &setups {
+            let options = setup()?;
+            lowering += &cell(&graphs, |graph| Ok(require_fit(&lower(graph.clone(), &options)?)?))?;
+        }
+        others += &row;
+        let [small, large] = graphs.map(Case::new);
+        let cases = [small?, large?];
+        for (_, feature) in &features {
+            others += &cell(&cases, feature)?;
         }
     }
+    println!("\n{lowering}\n\n{others}\n");
     Ok(())
+}
+
+fn header<'a>(corner: &str, columns: impl Iterator<Item = &'a str>) -> String {
+    let columns: Vec<_> = columns.collect();
+    format!("| {corner} | {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len()))
+}
+
+/// Times `work` on the small and the large input in turn, and keeps the least of each.
+fn cell<T>(inputs: &[T; 2], work: impl Fn(&T) -> Result<()>) -> Result<String> {
+    let mut least = [Duration::MAX; 2];
+    for _ in 0..RUNS {
+        for (input, least) in inputs.iter().zip(&mut least) {
+            let start = Instant::now();
+            work(input)?;
+            *least = start.elapsed().min(*least);
+        }
+    }
+    let [small, large] = least;
+    Ok(format!(" {:.0} ({:.0}×) |", large.as_secs_f64() * 1e3, large.div_duration_f64(small)))
 }
 
 /// The items that the arguments name, or all if they name none.
@@ -118,22 +138,8 @@ fn pipelined(ipus: u32) -> Result<Options> {
 }
 
 impl Case {
-    fn new(graph: Graph, options: Options) -> Result<Self> {
-        let program = lower(graph.clone(), &options)?;
-        Ok(Self { text: program.graph().to_string(), graph, options, program })
-    }
-
-    /// The least of a few runs, or of fewer if they are slow.
-    fn time(&self, feature: Feature) -> Result<Duration> {
-        let mut least = Duration::MAX;
-        for _ in 0..RUNS {
-            let start = Instant::now();
-            feature(self)?;
-            least = least.min(start.elapsed());
-            if least > Duration::from_secs(1) {
-                break;
-            }
-        }
-        Ok(least)
+    fn new(graph: Graph) -> Result<Self> {
+        let program = lower(graph.clone(), &pipelined(1024)?)?;
+        Ok(Self { text: program.graph().to_string(), graph, program })
     }
 }

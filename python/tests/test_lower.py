@@ -144,11 +144,11 @@ def assert_interrupted(work: Callable[[], object]) -> None:
     """The timer's thread can only send the signal if the work has released the GIL."""
     # A shell starts background jobs with SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
     start = time.monotonic()
-    timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
+            timer.start()
             work()
     finally:
         timer.cancel()
