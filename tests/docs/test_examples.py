@@ -30,7 +30,9 @@ def blocks(*languages):
 @pytest.fixture(scope="session")
 def checkout(tmp_path_factory):
     copy = tmp_path_factory.mktemp("docs") / "tilewright"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "target"))
+    for name in subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(ROOT / name, copy / name)
     return copy
 
 
